@@ -71,7 +71,7 @@ export function revoke({ stage: { operator } }: Server, chance: Chance) {
 
 /** A transaction may count on its locks at the moment that `checkLocks` resolves. */
 export async function transact(server: Server, chance: Chance) {
-  const { scheduler, history } = server.stage;
+  const { scheduler } = server.stage;
   const locker = server.tenure.locker({ lockExpireMs: chance.pick([300, 2000]) });
   const tx = {};
   const tokens = new Map<string, number>();
@@ -80,10 +80,8 @@ export async function transact(server: Server, chance: Chance) {
   try {
     await server.machine.sleep(chance.pick([0, 0, 250]));
     await locker.checkLocks(tx);
-    for (const [id, token] of tokens) {
-      const at = { from: scheduler.now, until: scheduler.now };
-      history.beliefs.push({ client: server.nodeId, kind: "lease", key: `tenure:lock:"${id}"`, token, ...at });
-    }
+    for (const [id, token] of tokens)
+      server.hold({ kind: "lease", key: `tenure:lock:"${id}"`, token, until: scheduler.now });
   } finally {
     await locker.deleteLocks(tx);
   }
@@ -125,9 +123,7 @@ export class LeasingOwner {
     if (!(await this.leasing.acquire(name, this.owner, timeoutMs)) || until < scheduler.now) return;
     const isOwn = ({ input, result }: Json) => input.name === name && result?.lease?.holder === this.owner;
     const { token } = (history.calls.findLast(isOwn) as Json).result.lease;
-    const belief: Belief = { client: this.owner, kind: "lease", key: name, token, from: scheduler.now, until };
-    history.beliefs.push(belief);
-    this.held.set(name, belief);
+    this.held.set(name, this.server.hold({ kind: "lease", key: name, token, until }));
   }
 
   private async renew(periodMs: number) {
@@ -148,7 +144,7 @@ export class LeasingOwner {
 
   private stop(name: string) {
     const belief = this.held.get(name);
-    if (belief) belief.until = Math.min(belief.until, this.server.stage.scheduler.now);
+    if (belief) this.server.disbelieve(belief);
     this.held.delete(name);
   }
 }

@@ -34,7 +34,7 @@ export class Server {
   readonly link: Link = { congestionMs: 0, congestedUntil: 0, cutOffUntil: 0 };
   /** Errors that are not Tenure's own. Any of these fails the run. */
   readonly bugs: unknown[] = [];
-  private readonly beliefs = new Map<Belief, AbortSignal>();
+  private readonly beliefs = new Map<Belief, AbortSignal | undefined>();
 
   constructor(
     readonly stage: Stage,
@@ -92,17 +92,27 @@ export class Server {
   };
 
   believe(kind: Kind, key: string, token: number, signal: AbortSignal, turn?: Belief["turn"]) {
-    const { scheduler, history } = this.stage;
     if (signal.aborted) return;
-    const belief = { client: this.nodeId, kind, key, token, from: scheduler.now, until: Infinity, turn };
-    history.beliefs.push(belief);
-    this.beliefs.set(belief, signal);
+    const belief = this.hold({ kind, key, token, until: Infinity, turn }, signal);
     signal.addEventListener("abort", () => this.disbelieve(belief));
+  }
+
+  /** Every belief goes through here, so that a crash ends it. With no signal, it lasts `until` the caller's own count. */
+  hold(what: Omit<Belief, "client" | "from">, signal?: AbortSignal): Belief {
+    const belief = { client: this.nodeId, from: this.stage.scheduler.now, ...what };
+    this.stage.history.beliefs.push(belief);
+    this.beliefs.set(belief, signal);
+    return belief;
+  }
+
+  disbelieve(belief: Belief) {
+    if (this.beliefs.delete(belief)) belief.until = Math.min(belief.until, this.stage.scheduler.now);
   }
 
   /** A paused process fires no timer. What counts for it is what it would find if it woke now and looked. */
   lookIfPaused(key: string) {
-    if (this.machine.isPaused) for (const [belief, signal] of this.beliefs) if (belief.key === key) void signal.aborted;
+    if (!this.machine.isPaused) return;
+    for (const [belief, signal] of this.beliefs) if (belief.key === key) void signal?.aborted;
   }
 
   noteDeparture() {
@@ -113,9 +123,5 @@ export class Server {
     this.noteDeparture();
     this.machine.isDead = true;
     for (const belief of this.beliefs.keys()) this.disbelieve(belief);
-  }
-
-  private disbelieve(belief: Belief) {
-    if (this.beliefs.delete(belief)) belief.until = this.stage.scheduler.now;
   }
 }
