@@ -1,10 +1,10 @@
-import { ArnFormat, Stack, Token } from "aws-cdk-lib";
+import { ArnFormat, Stack } from "aws-cdk-lib";
 import type { Construct } from "constructs";
 import * as z from "zod/mini";
 import type { FunctionName } from "../../shared/contract/operation.ts";
 import { type OperationName, routeOf } from "../../shared/contract/operations.ts";
 import { Grantable } from "./grants.ts";
-import { checked, namePrefix, only } from "./props.ts";
+import { checked, matching, namePrefix, only } from "./props.ts";
 
 /** What names a deployment in the same account. */
 export interface TenureAttributes {
@@ -17,10 +17,6 @@ export interface TenureAttributes {
   readonly apiId?: string;
   /** @default - this stack's */
   readonly region?: string;
-}
-
-function matching(pattern: RegExp, error: string): z.ZodMiniString<string> {
-  return z.string({ error }).check(z.refine((text) => Token.isUnresolved(text) || pattern.test(text), { error }));
 }
 
 const rules = only({

@@ -138,12 +138,14 @@ function arnOr<Construct>(member: string, error: string): z.ZodMiniType<Construc
   return z.custom<Construct | string>(matches, { error });
 }
 
+/** A value that is known only at deploy time passes. */
+export function matching(pattern: RegExp, error: string): z.ZodMiniString<string> {
+  return z.string({ error }).check(z.refine((text) => Token.isUnresolved(text) || pattern.test(text), { error }));
+}
+
 const policies = [RemovalPolicy.RETAIN, RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE, RemovalPolicy.DESTROY];
-const hostRule = "must be a host name in lower case, such as tenure.example.com";
 const domain = only({
-  name: z
-    .string({ error: hostRule })
-    .check(z.refine((name) => Token.isUnresolved(name) || /^([a-z\d-]+\.)+[a-z]+$/.test(name), { error: hostRule })),
+  name: matching(/^([a-z\d-]+\.)+[a-z]+$/, "must be a host name in lower case, such as tenure.example.com"),
   certificate: arnOr<ICertificate>("certificateArn", "must be a certificate or its ARN"),
 });
 const warmThroughput = only({

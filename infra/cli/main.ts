@@ -7,6 +7,7 @@ if (process.send && process.argv[2] === WARDEN_ARGUMENT) {
   const { serveAsWarden } = await import("./run/warden.ts");
   serveAsWarden();
 } else {
+  // For every subcommand, since it must come before the parser is loaded.
   const inherited = inheritance();
   const { runProgram } = await import("./program.ts");
   const { stdout, stderr, env } = process;

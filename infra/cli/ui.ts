@@ -1,18 +1,15 @@
-import { Command, InvalidArgumentError } from "commander";
+import { Command } from "commander";
+import { number } from "../local/flags.ts";
+import { optionRules } from "../local/options.ts";
 import { stopSignal } from "../loopback/stopping.ts";
 import { startDashboard } from "../ui/server.ts";
 import { examples, type Session } from "./session.ts";
-
-function portOf(text: string): number {
-  if (/^\d{1,5}$/.test(text) && Number(text) <= 65_535) return Number(text);
-  throw new InvalidArgumentError("It must be a whole number from 0 to 65535.");
-}
 
 export function uiCommand(session: Session): Command {
   return new Command("ui")
     .summary("Serve a live dashboard on this machine.")
     .description("Serve a live dashboard on 127.0.0.1. It calls the deployment with your own credentials.")
-    .option("--port <number>", "the port to listen on; 0 takes any free one", portOf, 4601)
+    .option("--port <number>", "the port to listen on; 0 takes any free one", number(optionRules.port), 4601)
     .option("--allow-actions", "let the page move, cordon, evict and revoke (default: read-only)")
     .addHelpText("after", examples("tenure ui", "tenure ui --name-prefix tenure --profile ops --allow-actions"))
     .action(async ({ port, allowActions: allowsActions = false }: { port: number; allowActions?: boolean }) => {

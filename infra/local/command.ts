@@ -1,12 +1,12 @@
 import { resolve } from "node:path";
-import { Command, InvalidArgumentError } from "commander";
-import type * as z from "zod/mini";
+import { Command } from "commander";
 import { connect } from "../../shared/client/index.ts";
 import { printable } from "../../shared/contract/errors.ts";
 import { defaults } from "../../shared/contract/limits.ts";
 import { routeOf } from "../../shared/contract/operations.ts";
 import { logLevels } from "../../shared/lambda/log.ts";
 import { stopSignal } from "../loopback/stopping.ts";
+import { number, text, upperCase } from "./flags.ts";
 import { DEFAULT_TABLE_PREFIX, type LocalStackOptions, optionRules as rules } from "./options.ts";
 import type { LocalStack } from "./stack.ts";
 
@@ -76,21 +76,4 @@ Its data is in ${printable(place)}. Ctrl-C stops it. Try:
   curl ${url}${routeOf("storeRecord")} -d '{"primaryKey":"call-1","attributes":{"from":"alice"}}'
 
 `;
-}
-
-function text<T>(rule: z.ZodMiniType<T>): (value: unknown) => T {
-  return (value) => {
-    const { data, error } = rule.safeParse(value);
-    if (error) throw new InvalidArgumentError(`It ${error.issues[0]?.message}.`);
-    return data;
-  };
-}
-
-/** Digits only: `Number` would also take an empty string, as 0. */
-function number(rule: z.ZodMiniType<number>): (value: string) => number {
-  return (value) => text(rule)(/^\d+$/.test(value) ? Number(value) : value);
-}
-
-function upperCase<T>(rule: z.ZodMiniType<T>): (value: string) => T {
-  return (value) => text(rule)(value.toUpperCase());
 }

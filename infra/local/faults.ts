@@ -4,6 +4,10 @@ import { isObject } from "../../shared/contract/fields.ts";
 export class Faults {
   private readonly active = new Set<{ nodeId?: string }>();
 
+  get hasAny(): boolean {
+    return this.active.size > 0;
+  }
+
   /** With no node ID, it is an outage. Returns the function that ends it. */
   begin(nodeId?: string): () => void {
     const fault = { nodeId };
@@ -12,9 +16,8 @@ export class Faults {
   }
 
   /** Why a call is not to be served, if it is not. */
-  refusalOf(operation: unknown, input: () => unknown): string | undefined {
-    if (this.active.size === 0) return undefined;
-    const sender = senderOf(operation, input());
+  refusalOf(operation: unknown, input: unknown): string | undefined {
+    const sender = senderOf(operation, input);
     const fault = [...this.active].find(({ nodeId }) => nodeId === undefined || nodeId === sender);
     return fault && (fault.nodeId === undefined ? "the test has started an outage" : "the test has cut this node off");
   }

@@ -30,17 +30,19 @@ export class Functions {
 
   /** Never rejects. */
   invoke(name: FunctionName, event: unknown, awsRequestId: string): Promise<unknown> {
-    const request = isHttpEvent(event) ? httpRequest(event) : directRequest(event);
-    const refusal = this.refusalOf(request);
-    if (refusal)
-      return Promise.resolve(request.reply({ ok: false, error: new TenureError("UNAVAILABLE", refusal).toJSON() }));
+    if (this.faults.hasAny) {
+      const request = isHttpEvent(event) ? httpRequest(event) : directRequest(event);
+      const refusal = this.refusalOf(request);
+      if (refusal)
+        return Promise.resolve(request.reply({ ok: false, error: new TenureError("UNAVAILABLE", refusal).toJSON() }));
+    }
     return this.invocations.add(this.handlers[name](event, { awsRequestId }));
   }
 
   /** A request that cannot be read is left for its handler to refuse. */
   private refusalOf(request: Request): string | undefined {
     try {
-      return this.faults.refusalOf(request.operation(), request.input);
+      return this.faults.refusalOf(request.operation(), request.input());
     } catch {
       return undefined;
     }

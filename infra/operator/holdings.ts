@@ -1,6 +1,7 @@
 import { type Calls, collect, pagesOf } from "../../shared/client/core/paging.ts";
 import type { Lease, Queue } from "../../shared/contract/shapes.ts";
 import { mapConcurrently } from "../../shared/runtime/concurrency.ts";
+import { inNameOrder } from "./words.ts";
 
 const NODES_AT_ONCE = 4;
 
@@ -11,7 +12,7 @@ export interface Holdings {
 }
 
 function byName(a: { name: string }, b: { name: string }): number {
-  return a.name.localeCompare(b.name, "en", { numeric: true });
+  return inNameOrder(a.name, b.name);
 }
 
 /**

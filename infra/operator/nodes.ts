@@ -4,12 +4,11 @@ import { type Calls, pagesOf } from "../../shared/client/core/paging.ts";
 import type { NodeInfo, Result } from "../../shared/client/index.ts";
 import { quote } from "../../shared/contract/errors.ts";
 import { Failure, noSuchNode } from "./failure.ts";
+import { inNameOrder } from "./words.ts";
 
 export type View = Omit<Result<"listNodes">, "cursor">;
 export type NodeName = { cluster: string; nodeId: string };
 export type Changed = { node: NodeInfo; now: number };
-
-const byNumber = new Intl.Collator("en", { numeric: true });
 
 export async function readView(calls: Calls, cluster: string): Promise<View> {
   const view: View = { nodes: [], viewId: 0, now: 0 };
@@ -17,7 +16,7 @@ export async function readView(calls: Calls, cluster: string): Promise<View> {
     view.nodes.push(...nodes);
     Object.assign(view, { viewId, now });
   }
-  view.nodes.sort((a, b) => byNumber.compare(a.nodeId, b.nodeId));
+  view.nodes.sort((a, b) => inNameOrder(a.nodeId, b.nodeId));
   return view;
 }
 

@@ -1,6 +1,9 @@
 /** How the command and the page both put things. It runs in a browser too, so it imports only types. */
 import type { EpochEnding, NodeInfo, OwnerChange, Queue } from "../../shared/contract/shapes.ts";
 
+/** Puts edge-2 before edge-10. */
+export const inNameOrder: (a: string, b: string) => number = new Intl.Collator("en", { numeric: true }).compare;
+
 export function conditionOf({ state, evictedAt, cordoned }: NodeInfo): string {
   const isCordoned = cordoned && (state === "alive" || state === "late");
   return [state, evictedAt !== undefined && "evicted", isCordoned && "cordoned"].filter(Boolean).join(", ");

@@ -49,6 +49,12 @@ export const node = z.object(
   { error: "must be an object with cluster, nodeId and epoch" },
 );
 
+/** For an input that may name a cluster, a node, or both. */
+export const inNodesCluster = z.refine<{ cluster?: string; node?: { cluster: string } }>(
+  ({ cluster, node }) => cluster === undefined || node === undefined || cluster === node.cluster,
+  { path: ["cluster"], error: "must be the node's own" },
+);
+
 const sender = z.extend(node, { turn: z.optional(counter) });
 export type Sender = z.output<typeof sender>;
 

@@ -2,7 +2,7 @@ import * as z from "zod/mini";
 import { batchOf, cluster, counter, flag, heartbeatTimeoutMs, id, integer, node, paging, uris } from "./fields.ts";
 import { labels, load, runs, share } from "./fleet-fields.ts";
 import { defaults, limits } from "./limits.ts";
-import { cursor, input, type Operation, result } from "./operation.ts";
+import { cursor, type Definition, input, result } from "./operation.ts";
 import { nodeInfo, nodeRef } from "./shapes.ts";
 
 const named = { cluster, nodeId: id };
@@ -15,37 +15,39 @@ export const nodeOperations = {
     summary: "Start a new epoch of a node.",
     home: "nodes",
     access: "use",
-    input: input({
-      cluster,
-      nodeId: id,
-      uris: z._default(uris, []),
-      heartbeatTimeoutMs: z._default(heartbeatTimeoutMs, defaults.heartbeatTimeoutMs),
-      listens: flag,
-      labels: z.optional(labels),
-      runs: z.optional(runs),
-    }),
-    result: result({ node: nodeRef, viewId: z.int(), expiresAt: z.int(), notices }),
+    input: () =>
+      input({
+        cluster,
+        nodeId: id,
+        uris: z._default(uris, []),
+        heartbeatTimeoutMs: z._default(heartbeatTimeoutMs, defaults.heartbeatTimeoutMs),
+        listens: flag,
+        labels: z.optional(labels),
+        runs: z.optional(runs),
+      }),
+    result: () => result({ node: nodeRef, viewId: z.int(), expiresAt: z.int(), notices }),
     refusals: ["NODE_ID_IN_USE", "SUPERSEDED"],
   },
   heartbeat: {
     summary: "Move a node's deadline forward, which keeps everything that it has.",
     home: "nodes",
     access: "use",
-    input: input({
-      node,
-      heartbeatTimeoutMs: z.optional(heartbeatTimeoutMs),
-      listens: flag,
-      load: z.optional(load),
-    }),
-    result: result({ missed: z.boolean(), viewId: z.int(), expiresAt: z.int(), notices }),
+    input: () =>
+      input({
+        node,
+        heartbeatTimeoutMs: z.optional(heartbeatTimeoutMs),
+        listens: flag,
+        load: z.optional(load),
+      }),
+    result: () => result({ missed: z.boolean(), viewId: z.int(), expiresAt: z.int(), notices }),
     refusals: ["NODE_FENCED"],
   },
   updateNode: {
     summary: "Cordon a node, or change what it says that it runs, and tell its peers.",
     home: "nodes",
     access: "use",
-    input: input({ node, cordoned: flag, runs: z.optional(runs), turn: z._default(counter, 0) }),
-    result: result({ node: nodeInfo, viewId: z.int() }),
+    input: () => input({ node, cordoned: flag, runs: z.optional(runs), turn: z._default(counter, 0) }),
+    result: () => result({ node: nodeInfo, viewId: z.int() }),
     refusals: ["NODE_FENCED"],
   },
   sweepNode: {
@@ -53,63 +55,65 @@ export const nodeOperations = {
     home: "leases",
     access: "use",
     batch: true,
-    input: input({
-      node,
-      nodeId: id,
-      step: z.enum(["announce", "share", "tidy"], { error: 'must be "announce", "share" or "tidy"' }),
-      heirs: z._default(batchOf(id), []),
-      kind: z.optional(id),
-      cleanAsOf: z.optional(counter),
-    }),
-    result: result({ node: z.nullable(nodeInfo), share: z.optional(share) }),
+    input: () =>
+      input({
+        node,
+        nodeId: id,
+        step: z.enum(["announce", "share", "tidy"], { error: 'must be "announce", "share" or "tidy"' }),
+        heirs: z._default(batchOf(id), []),
+        kind: z.optional(id),
+        cleanAsOf: z.optional(counter),
+      }),
+    result: () => result({ node: z.nullable(nodeInfo), share: z.optional(share) }),
     refusals: ["NODE_FENCED"],
   },
   leaveCluster: {
     summary: "End one's own epoch at once, so that successors need not wait.",
     home: "nodes",
     access: "use",
-    input: input({ node }),
-    result: result({ left: z.boolean() }),
+    input: () => input({ node }),
+    result: () => result({ left: z.boolean() }),
     refusals: [],
   },
   evictNode: {
     summary: "Refuse a node's heartbeats from now on. It keeps the time that it was promised.",
     home: "nodes",
     access: "admin",
-    input: input({ ...named, by: z.optional(id) }),
-    result: described,
+    input: () => input({ ...named, by: z.optional(id) }),
+    result: () => described,
     refusals: ["SUPERSEDED"],
   },
   getNode: {
     summary: "Read a node's latest epoch and its state.",
     home: "nodes",
     access: "read",
-    input: input({ ...named, history: flag }),
-    result: described,
+    input: () => input({ ...named, history: flag }),
+    result: () => described,
     refusals: [],
   },
   listNodes: {
     summary: "List a cluster's nodes: all, the overdue, the named, or those that have changed.",
     home: "nodes",
     access: "read",
-    input: input({
-      cluster,
-      expiredForMs: z.optional(integer(0, limits.maxExpiredForMs)),
-      nodeIds: z.optional(batchOf(id)),
-      since: z.optional(counter),
-      cached: flag,
-      history: flag,
-      ...paging,
-    }).check(
-      z.refine(
-        ({ expiredForMs, nodeIds, since }) =>
-          [expiredForMs, nodeIds, since].filter((each) => each !== undefined).length < 2,
-        {
-          error: "listNodes takes only one of expiredForMs, nodeIds and since",
-        },
+    input: () =>
+      input({
+        cluster,
+        expiredForMs: z.optional(integer(0, limits.maxExpiredForMs)),
+        nodeIds: z.optional(batchOf(id)),
+        since: z.optional(counter),
+        cached: flag,
+        history: flag,
+        ...paging,
+      }).check(
+        z.refine(
+          ({ expiredForMs, nodeIds, since }) =>
+            [expiredForMs, nodeIds, since].filter((each) => each !== undefined).length < 2,
+          {
+            error: "listNodes takes only one of expiredForMs, nodeIds and since",
+          },
+        ),
       ),
-    ),
-    result: result({ nodes: z.array(nodeInfo), viewId: z.int(), cursor, isPartial: z.optional(z.boolean()) }),
+    result: () => result({ nodes: z.array(nodeInfo), viewId: z.int(), cursor, isPartial: z.optional(z.boolean()) }),
     refusals: [],
   },
-} as const satisfies Record<string, Operation>;
+} as const satisfies Record<string, Definition>;

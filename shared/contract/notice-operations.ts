@@ -1,6 +1,6 @@
 import * as z from "zod/mini";
 import { batchOf, id, key, node, paging } from "./fields.ts";
-import { cursor, input, type Operation, result } from "./operation.ts";
+import { cursor, type Definition, input, result } from "./operation.ts";
 
 const keys = z.array(z.string());
 
@@ -10,16 +10,17 @@ export const noticeOperations = {
     home: "records",
     access: "use",
     batch: true,
-    input: input({ node, done: z._default(batchOf(id), []), cursor: paging.cursor }),
-    result: result({
-      given: keys,
-      taken: z.array(z.object({ kind: z.enum(["record", "lease"]), key: z.string(), token: z.int() })),
-      shortened: keys,
-      asked: z.array(z.object({ primaryKeys: keys, toNodeId: z.string() })),
-      settled: z.array(z.string()),
-      pending: z.int(),
-      cursor,
-    }),
+    input: () => input({ node, done: z._default(batchOf(id), []), cursor: paging.cursor }),
+    result: () =>
+      result({
+        given: keys,
+        taken: z.array(z.object({ kind: z.enum(["record", "lease"]), key: z.string(), token: z.int() })),
+        shortened: keys,
+        asked: z.array(z.object({ primaryKeys: keys, toNodeId: z.string() })),
+        settled: z.array(z.string()),
+        pending: z.int(),
+        cursor,
+      }),
     refusals: [],
   },
   askNode: {
@@ -27,8 +28,8 @@ export const noticeOperations = {
     home: "records",
     access: "use",
     batch: true,
-    input: input({ node, primaryKeys: batchOf(key), toNodeId: id }),
-    result: result({ asked: z.boolean() }),
+    input: () => input({ node, primaryKeys: batchOf(key), toNodeId: id }),
+    result: () => result({ asked: z.boolean() }),
     refusals: ["NODE_FENCED"],
   },
-} as const satisfies Record<string, Operation>;
+} as const satisfies Record<string, Definition>;

@@ -20,6 +20,26 @@ export interface Operation {
   refusals: readonly ErrorCode[];
 }
 
+/** An operation whose schemas are not built yet. A function needs only the inputs that it is sent, and so starts sooner. */
+export interface Definition extends Omit<Operation, "input" | "result"> {
+  input(): z.ZodMiniObject;
+  result(): z.ZodMiniObject;
+}
+
+/** Each schema is built when it is first asked for. */
+export function defined(definition: Definition): Operation {
+  const [input, result] = [z.util.cached(definition.input), z.util.cached(definition.result)];
+  return {
+    ...definition,
+    get input() {
+      return input.value;
+    },
+    get result() {
+      return result.value;
+    },
+  };
+}
+
 type Shape = z.core.$ZodLooseShape;
 const requestId = z.optional(id);
 

@@ -4,7 +4,7 @@ import { leaseOperations } from "./lease-operations.ts";
 import { handlerDeadlineMs } from "./limits.ts";
 import { nodeOperations } from "./node-operations.ts";
 import { noticeOperations } from "./notice-operations.ts";
-import type { FunctionName, Operation } from "./operation.ts";
+import { defined, type FunctionName, type Operation } from "./operation.ts";
 import { recordOperations } from "./record-operations.ts";
 import { ticketOperations } from "./ticket-operations.ts";
 
@@ -18,14 +18,19 @@ const definitions = {
 
 /** The name of any operation of the service. */
 export type OperationName = keyof typeof definitions;
+type SchemaOf<Name extends OperationName, Side extends "input" | "result"> = ReturnType<
+  (typeof definitions)[Name][Side]
+>;
 /** What a caller sends. */
-export type Input<Name extends OperationName> = z.input<(typeof definitions)[Name]["input"]>;
+export type Input<Name extends OperationName> = z.input<SchemaOf<Name, "input">>;
 /** An input that has been checked, with its defaults filled in. */
-export type ValidInput<Name extends OperationName> = z.output<(typeof definitions)[Name]["input"]>;
+export type ValidInput<Name extends OperationName> = z.output<SchemaOf<Name, "input">>;
 /** What a caller gets back. */
-export type Result<Name extends OperationName> = z.output<(typeof definitions)[Name]["result"]>;
+export type Result<Name extends OperationName> = z.output<SchemaOf<Name, "result">>;
 
-export const operations: Record<OperationName, Operation> = definitions;
+export const operations = Object.fromEntries(
+  Object.entries(definitions).map(([name, definition]) => [name, defined(definition)]),
+) as Record<OperationName, Operation>;
 export const operationNames = Object.keys(operations) as OperationName[];
 
 export function isOperationName(name: string): name is OperationName {

@@ -127,6 +127,11 @@ export function refOf({ cluster, nodeId, epoch }: NodeRef): NodeRef {
   return { cluster, nodeId, epoch };
 }
 
+/** A ticket is shown as a lease wherever it stands in a caller's way, or is lost. */
+export function asLease({ permits: _permits, granted: _granted, ...lease }: Ticket): Lease & { expiresAt: number } {
+  return lease;
+}
+
 export function isSameNode(a: NodeRef | null | undefined, b: NodeRef): boolean {
   return a?.epoch === b.epoch && a.nodeId === b.nodeId && a.cluster === b.cluster;
 }

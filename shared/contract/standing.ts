@@ -18,3 +18,8 @@ export function departureOf(node: NodeInfo): Departure {
   if (node.state === "alive") return { maxEpoch: node.previousEpoch ?? node.epoch - 1, since: node.joinedAt };
   return { maxEpoch: node.epoch, since: node.state === "left" ? node.lastHeartbeatAt + 1 : node.expiresAt };
 }
+
+/** When its latest departure was last found to have left nothing behind. */
+export function sweptAt(node: NodeInfo): number | undefined {
+  return node.swept?.since === departureOf(node).since ? node.swept.at : undefined;
+}

@@ -1,5 +1,5 @@
 /** Where a ticket stands in its queue, and when it is worth looking again. */
-import type { Lease } from "../contract/shapes.ts";
+import { asLease, type Lease } from "../contract/shapes.ts";
 import { type LeaseItem, leaseKey, leaseOf } from "../store/lease-item.ts";
 import { type Entry, entriesOf, type QueueItem, ticketOf } from "../store/queue-item.ts";
 import type { Answer, Call } from "./call.ts";
@@ -59,7 +59,7 @@ export async function placeOf(
   const ticket = ticketOf(cluster, item, own);
   const blockers = blockersOf(item, own);
   const [first = own] = blockers;
-  let blocker: Lease | null = first === own ? null : ticketOf(cluster, item, first);
+  let blocker: Lease | null = first === own ? null : asLease(ticketOf(cluster, item, first));
   let since = standingSince(item, first);
   let freeAt = first === own ? 0 : Math.min(...blockers.map((entry) => overAt(call, entry)));
   const isLease = item.kind === "lease";
@@ -75,6 +75,5 @@ export async function placeOf(
   const retryAfterMs = Math.max(1, freeAt - now);
   const ahead = blockers.length + (isLease ? 1 : 0);
   const waitMs = checkAfterMs(item, Math.max(0, now - since), ahead);
-  const { permits: _permits, granted: _granted, ...asLease } = blocker as Lease & Partial<typeof ticket>;
-  return { ticket, ahead, blocker: asLease, retryAfterMs, checkAfterMs: Math.min(waitMs, retryAfterMs) };
+  return { ticket, ahead, blocker, retryAfterMs, checkAfterMs: Math.min(waitMs, retryAfterMs) };
 }

@@ -2,7 +2,7 @@
 import { quote, TenureError } from "../contract/errors.ts";
 import { defaults, limits } from "../contract/limits.ts";
 import type { ValidInput } from "../contract/operations.ts";
-import { refOf } from "../contract/shapes.ts";
+import { asLease, refOf } from "../contract/shapes.ts";
 import { requestHistory } from "../store/history.ts";
 import type { LeaseName } from "../store/lease-item.ts";
 import { type Entry, entriesOf, liveQueueOf, type QueueItem, queueKey, slotOf, ticketOf } from "../store/queue-item.ts";
@@ -106,7 +106,7 @@ function requireLive(call: Call, { cluster, name }: LeaseName, item: QueueItem |
   if (!item || !own || own.expiresAt <= call.now())
     throw new TenureError("LEASE_LOST", `the ticket for ${quote(name)} has run out, or was released`);
   if (own.revokedAt === undefined) return own;
-  const { permits: _permits, granted: _granted, ...current } = ticketOf(cluster, item, own);
+  const current = asLease(ticketOf(cluster, item, own));
   throw new TenureError("LEASE_LOST", `the ticket for ${quote(name)} was revoked`, { current });
 }
 

@@ -1,6 +1,6 @@
 /** What is wrong with a fleet, and what has happened to it. */
 import type { NodeInfo } from "../../../shared/contract/shapes.ts";
-import { canTakeWork, departureOf } from "../../../shared/contract/standing.ts";
+import { canTakeWork, sweptAt } from "../../../shared/contract/standing.ts";
 import { endingInWords } from "../../operator/words.ts";
 import type { Tone } from "./parts.tsx";
 import { count, span } from "./text.tsx";
@@ -31,7 +31,7 @@ export function meanLoadOf(nodes: NodeInfo[]): number {
 
 function troubleOf(node: NodeInfo, now: number, meanLoad: number): Omit<Trouble, "node"> | undefined {
   const { state, expiresAt, lastHeartbeatAt, evictedAt, cordoned, history = [] } = node;
-  const isSwept = node.swept?.since === departureOf(node).since;
+  const isSwept = sweptAt(node) !== undefined;
   const isRecent = now - expiresAt < RECENT_MS;
   const had = node.load ? ` It had ${count(loadOf(node), "session")}.` : "";
   if (state === "late" && (isRecent || !isSwept))

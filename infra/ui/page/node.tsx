@@ -1,7 +1,7 @@
 import type { JSX } from "preact";
 import { useContext } from "preact/hooks";
 import type { Lease, NodeInfo } from "../../../shared/contract/shapes.ts";
-import { endingInWords } from "../../operator/words.ts";
+import { endingInWords, inNameOrder } from "../../operator/words.ts";
 import type { Readings } from "../protocol.ts";
 import { ActionButton } from "./action.tsx";
 import { useReading } from "./api.ts";
@@ -72,7 +72,7 @@ function Sessions({ node, records, cursor }: Readings["node"]): JSX.Element {
         <Empty title={isFirst && !cursor ? "It owns no sessions" : "There are none on this page"} />
       ) : (
         <Table
-          rows={records.toSorted((a, b) => a.primaryKey.localeCompare(b.primaryKey, "en", { numeric: true }))}
+          rows={records.toSorted((a, b) => inNameOrder(a.primaryKey, b.primaryKey))}
           keyOf={(record) => record.primaryKey}
           columns={{
             Key: ({ primaryKey, idle, owner }) => (

@@ -7,7 +7,7 @@ import { type Share, SLICES } from "../../contract/fleet-fields.ts";
 import { HOUR_MS, LATEST_LANDING_MS, limits } from "../../contract/limits.ts";
 import type { Input, Result } from "../../contract/operations.ts";
 import type { NodeInfo, OwnershipRecord } from "../../contract/shapes.ts";
-import { departureOf } from "../../contract/standing.ts";
+import { departureOf, sweptAt } from "../../contract/standing.ts";
 import { Countdown, Stopwatch } from "../../runtime/countdown.ts";
 import { digest } from "../../runtime/digest.ts";
 import type { Limiter } from "../../runtime/limiter.ts";
@@ -34,11 +34,6 @@ export interface Heir {
   readonly reconciler: Reconciler;
   readonly places: Limiter;
   readonly signal: AbortSignal;
-}
-
-/** When its latest departure was last found to have left nothing behind. */
-function sweptAt(node: NodeInfo): number | undefined {
-  return node.swept?.since === departureOf(node).since ? node.swept.at : undefined;
 }
 
 /** Nothing is left, and no write of its own can land any more. */

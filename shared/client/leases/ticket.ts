@@ -1,6 +1,6 @@
 import { hasCode, isOutage, quote, TenureError } from "../../contract/errors.ts";
 import type { Input, Result } from "../../contract/operations.ts";
-import type { Lease } from "../../contract/shapes.ts";
+import { asLease, type Lease } from "../../contract/shapes.ts";
 import { Countdown, Stopwatch } from "../../runtime/countdown.ts";
 import { ended } from "../../runtime/signals.ts";
 import { backingOff, Watcher } from "../../runtime/watcher.ts";
@@ -54,10 +54,9 @@ export class Ticket implements Kept {
     };
     try {
       const place = await caller.call("takeTicket", { ...this.request, ...this.id }, { signal, onDoubt });
-      const { permits: _permits, granted: _granted, ...lease } = place.ticket;
-      this.lease = lease;
+      this.lease = asLease(place.ticket);
       this.isInDoubt ||= place.mayLandAgain === true;
-      this.term.confirm(relyOn(sinceSent, { ...lease, now: place.now }));
+      this.term.confirm(relyOn(sinceSent, { ...place.ticket, now: place.now }));
       return this.term.isRunning ? place : undefined;
     } catch (error) {
       if (!hasCode(error, "SUPERSEDED")) throw error;
