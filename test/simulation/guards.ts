@@ -133,7 +133,7 @@ export const guards: Guard[] = [
   },
   {
     name: "the wall clock in a countdown",
-    edits: [["runtime/countdown.ts", "this.clock.now() - this.wall, ", ""]],
+    edits: [["runtime/countdown.ts", "wall - this.wall, ", ""]],
     seed: 17,
   },
   {
@@ -317,6 +317,18 @@ export const guards: Guard[] = [
   {
     name: "the term that a leasing owner asks for",
     edits: [["client/leasing/owner.ts", "termOnly: true } : { ttlMs };", "termOnly: true } : { ttlMs: 1 };"]],
+    seed: 94,
+    needs: "locks",
+  },
+  {
+    name: "the renewal of a leasing owner's shorter leases",
+    edits: [["client/leasing/owner.ts", "if (node?.epoch !== this.node?.epoch) return;", "return;"]],
+    seed: 196,
+    needs: "locks",
+  },
+  {
+    name: "the report of a leasing owner's missed heartbeat",
+    edits: [["client/leasing/owner.ts", "return !wasLate;", "return true;"]],
     seed: 94,
     needs: "locks",
   },

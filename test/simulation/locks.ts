@@ -8,6 +8,7 @@ import type { Server } from "./server.ts";
 export const QUEUES = { lease: "w1", semaphore: "q1", readWriteLock: "q2" };
 const LIMIT = 3;
 const READERS = 256;
+const LEASING = "leasing";
 
 type Form = "fair" | "permit" | "read" | "write";
 export const FORMS: Form[] = ["fair", "permit", "read", "write"];
@@ -95,25 +96,23 @@ export class LeasingOwner {
   private isBusy = false;
 
   constructor(private readonly server: Server) {
-    this.leasing = server.tenure.leasing({ cluster: "leasing" });
+    this.leasing = server.tenure.leasing({ cluster: LEASING });
     this.owner = `${server.nodeId}-owner`;
   }
 
+  /** Several calls in a row, since the faults of a heartbeat show only in an owner that lives on. */
   async step(chance: Chance) {
     if (this.isBusy) return;
     this.isBusy = true;
-    const name = chance.pick(["m1", "m2"]);
-    try {
-      await chance.pick([
-        () => this.acquire(name, chance.pick([300, 4000])),
-        () => this.acquire(name, chance.pick([300, 4000])),
-        () => this.renew(chance.pick([1000, 3000])),
-        () => this.renew(chance.pick([1000, 3000])),
-        () => this.release(name),
-      ])();
-    } finally {
-      this.isBusy = false;
+    for (let calls = 0; calls < 4; calls++) {
+      const name = `m${chance.between(1, 6)}`;
+      const acquire = () => this.acquire(name, chance.pick([300, 4000]));
+      const renew = () => this.renew(chance.pick([300, 1000, 3000]));
+      const release = () => this.release(chance.pick([name, ...this.held.keys()]));
+      await chance.pick([acquire, acquire, acquire, renew, renew, release])().catch(this.server.expected);
+      await this.server.machine.sleep(chance.pick([0, 0, 100]));
     }
+    this.isBusy = false;
   }
 
   private async acquire(name: string, timeoutMs: number) {
@@ -124,17 +123,28 @@ export class LeasingOwner {
     const isOwn = ({ input, result }: Json) => input.name === name && result?.lease?.holder === this.owner;
     const { token } = (history.calls.findLast(isOwn) as Json).result.lease;
     this.held.set(name, this.server.hold({ kind: "lease", key: name, token, until }));
+    this.challenge(name, until);
   }
 
   private async renew(periodMs: number) {
     const until = this.server.stage.scheduler.now + periodMs - 1;
     try {
       await this.leasing.renewAllLeases(periodMs, this.owner);
-      for (const belief of this.held.values()) belief.until = Math.max(belief.until, until);
+      for (const belief of this.held.values()) {
+        if (belief.until < until) this.challenge(belief.key, until);
+        belief.until = Math.max(belief.until, until);
+      }
     } catch (error) {
       if (error instanceof MissedHeartbeatError) for (const name of [...this.held.keys()]) this.stop(name);
       throw error;
     }
+  }
+
+  /** A rival asks for the lease just before the owner's count runs out, which is when a short term would show. */
+  private challenge(name: string, until: number) {
+    const { scheduler, operator } = this.server.stage;
+    const ask = () => operator.tenure.call("acquireLease", { cluster: LEASING, name, holder: "rival", ttlMs: 1 });
+    operator.machine.after(until - 100 - scheduler.now, () => ask().catch(operator.expected));
   }
 
   private release(name: string) {

@@ -2,6 +2,8 @@ import { fork } from "node:child_process";
 import { once } from "node:events";
 import type { Totals } from "./batch.ts";
 
+const LONGEST_SEED_MS = 120_000;
+
 /** Shares the seeds among child processes. `onTotals` returns true to stop early. */
 export async function runSeeds(
   script: string,
@@ -18,9 +20,11 @@ export async function runSeeds(
     child.once("exit", () => crashed.abort());
     for (let seed = queue.pop(); seed !== undefined; seed = queue.pop()) {
       child.send(seed);
+      const limit = setTimeout(() => child.kill(), LONGEST_SEED_MS).unref();
       const [totals] = await once(child, "message", { signal: crashed.signal }).catch(() => {
-        throw new Error(`seed ${seed} crashed its process`);
+        throw new Error(`seed ${seed} ${child.killed ? "hung" : "crashed its process"}`);
       });
+      clearTimeout(limit);
       if (onTotals(totals) === true) queue.length = 0;
     }
     child.disconnect();

@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { checkTableRequest } from "../support/table-check.ts";
 import { guards } from "./guards.ts";
 import { range } from "./pool.ts";
-import { describeFailure, simulate } from "./run.ts";
+import { describeFailure, Simulation, simulate } from "./run.ts";
 
 test.for(range(1, 12))("seed %i keeps every promise, and recovers", async (seed) => {
   const problems: string[] = [];
@@ -19,6 +19,16 @@ test("one seed replays a run exactly", async () => {
   const first = await simulate(7);
   expect((await simulate(8)).history).not.toEqual(first.history);
   expect(await simulate(7)).toEqual(first);
+});
+
+test("a crash ends what a server believes, with a signal or by its own count, and lengthens nothing", () => {
+  const { operator: server, scheduler, history } = new Simulation(1);
+  const { now } = scheduler;
+  server.believe("lease", "signalled", 1, new AbortController().signal);
+  server.hold({ kind: "lease", key: "counted", token: 2, until: now + 4000 });
+  server.hold({ kind: "lease", key: "over", token: 3, until: now - 1 });
+  server.crash();
+  expect(history.beliefs.map(({ until }) => until - now)).toEqual([0, 0, -1]);
 });
 
 test("the checkers import nothing from the product", () => {
