@@ -2,9 +2,14 @@ import * as z from "zod/mini";
 import { attributes } from "./fields.ts";
 import { labels, load, runs } from "./fleet-fields.ts";
 
-const texts = z.array(z.string());
+// Shared, since every schema that is built adds to a function's start.
+const text = z.string();
+const texts = z.array(text);
+const maybeText = z.optional(text);
+const int = z.int();
+const maybeInt = z.optional(int);
 
-export const nodeRef = z.object({ cluster: z.string(), nodeId: z.string(), epoch: z.int() });
+export const nodeRef = z.object({ cluster: text, nodeId: text, epoch: int });
 /** One epoch of one node. Any object with these fields will do, a `TenureNode` too. */
 export type NodeRef = z.output<typeof nodeRef>;
 
@@ -13,13 +18,13 @@ export const nodeState = z.enum(["alive", "late", "fenced", "left"]);
 export type NodeState = z.output<typeof nodeState>;
 
 export const epochEnding = z.object({
-  epoch: z.int(),
-  joinedAt: z.int(),
+  epoch: int,
+  joinedAt: int,
   how: z.enum(["left", "fenced", "replaced", "evicted"]),
-  at: z.optional(z.int()),
-  by: z.optional(z.string()),
-  evictedAt: z.optional(z.int()),
-  evictedBy: z.optional(z.string()),
+  at: maybeInt,
+  by: maybeText,
+  evictedAt: maybeInt,
+  evictedBy: maybeText,
 });
 /** How one epoch ended. It is `replaced` if its ID joined again before anyone had fenced it, and `evicted` until it has ended. */
 export type EpochEnding = z.output<typeof epochEnding>;
@@ -28,42 +33,42 @@ export const nodeInfo = z.object({
   ...nodeRef.shape,
   uris: texts,
   state: nodeState,
-  joinedAt: z.int(),
-  lastHeartbeatAt: z.int(),
-  expiresAt: z.int(),
-  evictedAt: z.optional(z.int()),
+  joinedAt: int,
+  lastHeartbeatAt: int,
+  expiresAt: int,
+  evictedAt: maybeInt,
   labels: z.optional(labels),
   cordoned: z.optional(z.boolean()),
   runs: z.optional(runs),
   load: z.optional(load),
-  previousEpoch: z.optional(z.int()),
-  swept: z.optional(z.object({ since: z.int(), at: z.int() })),
+  previousEpoch: maybeInt,
+  swept: z.optional(z.object({ since: int, at: int })),
   history: z.optional(z.array(epochEnding)),
 });
 /** A node's latest epoch, as the service sees it. Times are the service's, in epoch milliseconds. */
 export type NodeInfo = z.output<typeof nodeInfo>;
 
 export const ownershipRecord = z.object({
-  primaryKey: z.string(),
+  primaryKey: text,
   additionalKeys: texts,
-  sequence: z.int(),
-  revision: z.int(),
-  owner: z.nullable(z.object({ ...nodeRef.shape, token: z.int(), viewId: z.int(), since: z.int() })),
+  sequence: int,
+  revision: int,
+  owner: z.nullable(z.object({ ...nodeRef.shape, token: int, viewId: int, since: int })),
   previousOwner: z.nullable(nodeRef),
   ownerUris: texts,
   attributes,
-  updatedAt: z.int(),
-  expiresAt: z.int(),
+  updatedAt: int,
+  expiresAt: int,
   idle: z.optional(z.boolean()),
 });
 /** A key, its owner and its content. `owner.token` is the fencing token. */
 export type OwnershipRecord = z.output<typeof ownershipRecord>;
 
 export const transferReason = z.enum(["drained", "moved", "rebalanced", "overridden"]);
-const party = z.nullable(z.object({ nodeId: z.string(), epoch: z.int() }));
+const party = z.nullable(z.object({ nodeId: text, epoch: int }));
 
 export const ownerChange = z.object({
-  at: z.int(),
+  at: int,
   from: party,
   to: party,
   why: z.enum(["adopted", ...transferReason.options]),
@@ -73,14 +78,14 @@ export type OwnerChange = z.output<typeof ownerChange>;
 export type TransferReason = z.output<typeof transferReason>;
 
 export const lease = z.object({
-  cluster: z.string(),
-  name: z.string(),
-  holder: z.string(),
-  token: z.int(),
+  cluster: text,
+  name: text,
+  holder: text,
+  token: int,
   node: z.nullable(nodeRef),
-  acquiredAt: z.int(),
-  expiresAt: z.nullable(z.int()),
-  revokedAt: z.optional(z.int()),
+  acquiredAt: int,
+  expiresAt: z.nullable(int),
+  revokedAt: maybeInt,
 });
 /** One grant of a lease. `expiresAt` is null if only its node keeps it. */
 export type Lease = z.output<typeof lease>;
@@ -89,15 +94,15 @@ export const queueKind = z.enum(["lease", "semaphore", "readWriteLock"]);
 /** What a queue's tickets are for: the turn at a lease, a semaphore's permits, or a read-write lock. */
 export type QueueKind = z.output<typeof queueKind>;
 
-export const ticket = z.object({ ...lease.shape, expiresAt: z.int(), permits: z.int(), granted: z.boolean() });
+export const ticket = z.object({ ...lease.shape, expiresAt: int, permits: int, granted: z.boolean() });
 /** A place in a queue. `acquiredAt` is when it was taken, and `token` gives its order. */
 export type Ticket = z.output<typeof ticket>;
 
 export const queue = z.object({
-  cluster: z.string(),
-  name: z.string(),
+  cluster: text,
+  name: text,
   kind: queueKind,
-  limit: z.int(),
+  limit: int,
   tickets: z.array(ticket),
 });
 /** Those who hold or wait for a fair lock, in order. */

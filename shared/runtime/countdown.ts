@@ -14,7 +14,11 @@ export class Stopwatch {
   }
 
   get elapsedMs(): number {
-    return Math.max(this.clock.now() - this.wall, this.clock.monotonic() - this.monotonic);
+    return this.elapsedAt(this.clock.now(), this.clock.monotonic());
+  }
+
+  elapsedAt(wall: number, monotonic: number): number {
+    return Math.max(wall - this.wall, monotonic - this.monotonic);
   }
 }
 
@@ -30,5 +34,9 @@ export class Countdown {
 
   get remainingMs(): number {
     return this.totalMs - this.since.elapsedMs;
+  }
+
+  isOverAt(wall: number, monotonic: number): boolean {
+    return this.since.elapsedAt(wall, monotonic) >= this.totalMs;
   }
 }

@@ -63,10 +63,7 @@ export class Term implements Sleeper {
 
   /** Looks at the clock, so that it is false straight after a pause, before any timer has fired. */
   get isRunning(): boolean {
-    if (this.hasEnded) return false;
-    if (this.parent && !this.parent.isRunning) this.end(this.keeper.lost(this.parent.reason));
-    else if (this.remainingMs <= 0) this.end(this.keeper.lost());
-    return !this.hasEnded;
+    return !this.hasEnded && this.runsAt(this.runtime.now(), this.runtime.monotonic());
   }
 
   get remainingMs(): number {
@@ -124,6 +121,14 @@ export class Term implements Sleeper {
 
   /** The time that was given to `wakeIn` has come, and the term is still running. */
   protected wake?(): void;
+
+  /** One reading serves for all its parents, since reading the clocks is the largest cost in serving a held session. */
+  private runsAt(wall: number, monotonic: number): boolean {
+    if (this.hasEnded) return false;
+    if (this.parent && !this.parent.runsAt(wall, monotonic)) this.end(this.keeper.lost(this.parent.reason));
+    else if (this.deadline?.isOverAt(wall, monotonic)) this.end(this.keeper.lost());
+    return !this.hasEnded;
+  }
 
   private watch(): void {
     this.stopWatching();
