@@ -239,9 +239,10 @@ describe("idleMs", () => {
 });
 
 describe("outageGraceMs", () => {
-  async function suspended(fleet: Fleet) {
+  async function suspended(fleet: Fleet, options = {}) {
     const resumed: AbortSignal[] = [];
-    const a = await server(fleet, "a", { outageGraceMs: 60_000, onResume: ({ signal }) => resumed.push(signal) });
+    const onResume = ({ signal }) => resumed.push(signal);
+    const a = await server(fleet, "a", { outageGraceMs: 60_000, onResume, ...options });
     const { value: signal } = await a.sessions.run("k", (session) => ++session.state.count && session.signal);
     a.wire.inject(everything, throttle, always);
     await fleet.advance(TIMEOUT_MS);
@@ -274,6 +275,46 @@ describe("outageGraceMs", () => {
     a.wire.heal();
     await fleet.advance(TIMEOUT_MS);
     expect({ log: a.log, resumed }).toEqual({ log: ["arrive k", "lost k"], resumed: [] });
+  });
+
+  async function drainedWhileSuspended(fleet: Fleet, graceMs: number) {
+    const reasons: unknown[] = [];
+    const { a } = await suspended(fleet, { graceMs, onLost: (_, reason) => reasons.push(reason.code) });
+    const drained = a.node.drain();
+    await fleet.advance(200);
+    a.wire.heal();
+    a.wire.inject("listNodes", hang, always);
+    await fleet.advanceUntil(() => a.node.isAlive);
+    await fleet.advance(1000);
+    a.wire.heal();
+    await fleet.run(drained);
+    return { log: a.log, reasons };
+  }
+
+  test("a drain saves a session that resumes within graceMs", async ({ fleet }) => {
+    expect((await drainedWhileSuspended(fleet, GRACE_MS)).log).toEqual(["arrive k", "save k", "lost k"]);
+  });
+
+  test("one that a drain has given up on is lost, and does not resume to be handed over unsaved", async ({ fleet }) => {
+    expect(await drainedWhileSuspended(fleet, 100)).toEqual({ log: ["arrive k", "lost k"], reasons: ["NOT_OWNER"] });
+  });
+
+  test("one that a drain has saved does not resume, to do work that nothing would save", async ({ fleet }) => {
+    const a = await server(fleet, "a", { outageGraceMs: 60_000 });
+    await a.add("k");
+    const { opened, open } = gate();
+    const drained = a.node.drain({ beforeTransfer: () => opened });
+    a.wire.inject("heartbeat", throttle, always);
+    await fleet.advanceUntil(() => !a.node.isAlive);
+    expect(a.log).toContain("save k");
+    a.wire.heal();
+    a.wire.inject("retrieveRecordsByOwner", hang, always);
+    open();
+    await fleet.advanceUntil(() => a.node.isAlive);
+    await fleet.advance(1000);
+    expect(await fleet.run(a.add("k", { waitMs: 0 }).catch((error) => error.code))).toBe("UNAVAILABLE");
+    a.wire.heal();
+    await fleet.run(drained);
   });
 
   test("a whole fleet keeps its sessions through an outage, whichever node hears first", async ({ fleet }) => {

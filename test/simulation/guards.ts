@@ -200,6 +200,11 @@ export const guards: Guard[] = [
     needs: "sessions",
   },
   {
+    name: "the end of a paused session that a drain has given up on",
+    edits: [["client/sessions/local-session.ts", "this.hasParted ||= insists;", ""]],
+    seed: 1604,
+  },
+  {
     name: "the notice of what was given",
     edits: [
       ["service/telling.ts", "return listens(receiver) && !isSameNode(from, nodeRefOf(receiver));", "return false;"],

@@ -54,6 +54,8 @@ export class LocalSession implements Tenant, Movable, Sleeper {
   private readonly traffic = new Traffic();
   /** How many hand-overs, or idle saves, are keeping work out. */
   private closures = 0;
+  /** Clean hand-over: its node is leaving, and will not try to save it again. So it must not outlast an outage, and resume. */
+  private hasParted = false;
   private watchers: Set<Watcher> | undefined;
   private alarm: Alarm | undefined;
   /** By the monotonic clock. */
@@ -149,7 +151,10 @@ export class LocalSession implements Tenant, Movable, Sleeper {
           return this.state.name === "gone" || !insists ? Promise.reject(error) : false;
         },
       );
-    if (!(await this.watch({ ...backingOff(LONGEST_RETRY_MS), deadline }, save))) throw failure;
+    const isSaved = await this.watch({ ...backingOff(LONGEST_RETRY_MS), deadline }, save);
+    this.hasParted ||= insists;
+    if (this.hasParted && this.state.name === "paused") this.drop();
+    if (!isSaved) throw failure;
   }
 
   reopen(): void {
@@ -163,7 +168,8 @@ export class LocalSession implements Tenant, Movable, Sleeper {
     const { state } = this;
     const isSuspended = fleet.membership.isCurrent(hold.face.record.owner) && !fleet.membership.term.isRunning;
     const grace = "grace" in state ? state.grace : Countdown.start(fleet.context.runtime, outageGraceMs);
-    if (state.name === "arriving" || hold.wasEnded || !isSuspended || outageGraceMs === 0) this.drop();
+    if (state.name === "arriving" || hold.wasEnded || !isSuspended || outageGraceMs === 0 || this.hasParted)
+      this.drop();
     else this.become({ name: "paused", grace });
   }
 
