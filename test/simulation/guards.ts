@@ -316,7 +316,7 @@ export const guards: Guard[] = [
         "changes: { heldUntil: 0, revoked: { token, at: now },",
       ],
     ],
-    seed: 22,
+    seed: 59,
     needs: "locks",
   },
   {
