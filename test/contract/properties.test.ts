@@ -253,6 +253,7 @@ test("any cursor gets an answer from the contract, even one forged with the righ
     ["retrieveRecordsByOwner", { cluster, nodeId: "a", maxEpoch: 1 }, ["owner", cluster, "a", 1]],
     ["listNodes", { cluster }, ["nodes", cluster]],
     ["listLeases", { cluster, nodeId: "a" }, ["leases", cluster, "a"]],
+    ["listLeases", { cluster }, ["names", cluster, ""]],
   ] as const;
 
   for (const [operation, input, scope] of listings) {
