@@ -32,7 +32,8 @@ interface Finding {
 function timed(calls: Calls, samples: Sample[]): Calls {
   return {
     async call(name, input) {
-      const [sentAt, startedAt] = [systemRuntime.now(), systemRuntime.monotonic()];
+      // In this order, a pause between the two counts as latency, and so is within the error that is stated.
+      const [startedAt, sentAt] = [systemRuntime.monotonic(), systemRuntime.now()];
       const result = await calls.call(name, input).catch((error: unknown) => {
         // The gateway's own refusal does not say which route it was.
         throw hasCode(error, "FORBIDDEN")

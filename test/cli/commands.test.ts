@@ -5,6 +5,7 @@ import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test, vi } fro
 import { runProgram } from "../../infra/cli/program.ts";
 import { type LocalStack, startLocalStack } from "../../infra/local/index.ts";
 import { connect, type Tenure } from "../../shared/client/index.ts";
+import { systemRuntime } from "../../shared/runtime/runtime.ts";
 import { TestClock } from "../support/clock.ts";
 import { temporaryFolder } from "../support/processes.ts";
 import { Wire } from "../support/wire.ts";
@@ -385,9 +386,8 @@ test("with --name-prefix, subcommands invoke the functions, as the profile's cal
 });
 
 test("check passes on a sound deployment, says how far the clocks differ, and leaves nothing held", async () => {
-  const own = await startLocalStack({ clockSkewMs: 0 });
+  const own = await startLocalStack({ clockSkewMs: 0, runtime: { ...systemRuntime, now: () => Date.now() + 60_000 } });
   onTestFinished(() => own.close());
-  await own.skip(60_000);
   const { code, stdout } = await bare(["check", "--json", "--url", own.url]);
   const { passed, steps, timing } = JSON.parse(stdout);
   expect({ code, passed, outcomes: new Set(steps.map(({ outcome }) => outcome)) }).toEqual({
