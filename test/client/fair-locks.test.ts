@@ -282,6 +282,25 @@ test("tryWithLeases holds none if one is held, whatever holdAtLeastMs says", asy
   expect(await stored(fleet, "x")).toBeNull();
 });
 
+test("withLeases callers who queue behind a holder, naming the leases in opposite orders, are both served", async ({
+  fleet,
+}) => {
+  const held = await (await fleet.client()).tenure.takeLease("y");
+  const waits = [];
+  for (const names of [
+    ["y", "x"],
+    ["x", "y"],
+  ]) {
+    const { tenure } = await fleet.client();
+    waits.push(tenure.tryWithLeases(names, { fair, waitMs: 10_000 }, () => {}));
+    await fleet.advance(100);
+  }
+  const start = fleet.clock.now;
+  await held.release();
+  expect(await fleet.run(Promise.all(waits))).toMatchObject([{ acquired: true }, { acquired: true }]);
+  expect(fleet.clock.now - start).toBeLessThan(5000);
+});
+
 test("withLeases aborts its signal when any one is lost", async ({ fleet }) => {
   const { tenure } = await fleet.client();
   const outcome = tenure.withLeases(["x", "y"], {}, async (held) => {

@@ -203,6 +203,7 @@ export const guards: Guard[] = [
     name: "the end of a paused session that a drain has given up on",
     edits: [["client/sessions/local-session.ts", "this.hasParted ||= insists;", ""]],
     seed: 1604,
+    needs: "sessions",
   },
   {
     name: "the notice of what was given",
