@@ -1,4 +1,4 @@
-import { settingsFrom } from "../shared/lambda/environment.ts";
-import { createHandler, type Handler } from "../shared/lambda/handler.ts";
+import { settingsFrom } from "../shared/server/handler/environment.ts";
+import { createHandler, type Handler } from "../shared/server/handler/handler.ts";
 
 export const handler: Handler = createHandler("nodes", { settings: settingsFrom(process.env) });

@@ -21,7 +21,7 @@ async function add(): Promise<void> {
   });
 }
 
-const dashboard = launch("../../infra/cli/main.ts", "ui", "--port", "0", "--allow-actions", "--json");
+const dashboard = launch("../../infra/tools/cli/main.ts", "ui", "--port", "0", "--allow-actions", "--json");
 await Promise.all(Array.from({ length: SERVERS }, add));
 const signal = AbortSignal.timeout(RUN_MS);
 const clients = Array.from({ length: SESSIONS }, (_, turn) => traffic(`room-${turn + 1}`, turn, 2000, signal));

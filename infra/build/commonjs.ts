@@ -6,7 +6,7 @@ import { buildSync } from "esbuild";
 const entryPoints = {
   index: "shared/client/index.js",
   lambda: "shared/client/lambda.js",
-  http: "shared/client/http.js",
+  http: "shared/http/index.js",
   local: "infra/local/index.js",
 };
 

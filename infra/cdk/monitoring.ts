@@ -14,8 +14,13 @@ import {
 } from "aws-cdk-lib/aws-cloudwatch";
 import { Construct } from "constructs";
 import { functionNames } from "../../shared/contract/operation.ts";
-import { type CountName, LATENCY, METRICS_DIMENSION, METRICS_NAMESPACE } from "../../shared/lambda/metric-names.ts";
-import { type TableRole, tableDefinitions } from "../../shared/store/tables.ts";
+import {
+  type CountName,
+  LATENCY,
+  METRICS_DIMENSION,
+  METRICS_NAMESPACE,
+} from "../../shared/server/handler/metric-names.ts";
+import { type TableRole, tableDefinitions } from "../../shared/server/store/tables.ts";
 import type { Functions } from "./api.ts";
 import type { Tables } from "./function.ts";
 import type { CheckedProps } from "./props.ts";

@@ -1,5 +1,5 @@
 import type { FunctionName } from "../../shared/contract/operation.ts";
-import { byAdditionalKey, byOwner, type TableRole } from "../../shared/store/tables.ts";
+import { byAdditionalKey, byOwner, type TableRole } from "../../shared/server/store/tables.ts";
 
 export type TableAction = "GetItem" | "BatchGetItem" | "Query" | "UpdateItem" | "BatchWriteItem";
 

@@ -8,7 +8,7 @@ import * as z from "zod/mini";
 import { integer, isObject, ttlMs } from "../../shared/contract/fields.ts";
 import { defaults } from "../../shared/contract/limits.ts";
 import { type OperationName, operationNames } from "../../shared/contract/operations.ts";
-import { clockSkewMs } from "../../shared/lambda/environment.ts";
+import { clockSkewMs } from "../../shared/server/handler/environment.ts";
 import { defaultThrottle, type RouteThrottles, type Throttle } from "./throttles.ts";
 
 export interface TenureProps {

@@ -2,7 +2,7 @@ import { RemovalPolicy } from "aws-cdk-lib";
 import { type Attribute, AttributeType, BillingMode, ProjectionType, Table } from "aws-cdk-lib/aws-dynamodb";
 import type { IKey } from "aws-cdk-lib/aws-kms";
 import type { Construct } from "constructs";
-import { type TableRole, TTL_ATTRIBUTE, tableDefinitions } from "../../shared/store/tables.ts";
+import { type TableRole, TTL_ATTRIBUTE, tableDefinitions } from "../../shared/server/store/tables.ts";
 import type { CheckedProps } from "./props.ts";
 
 /** A table's logical ID comes from these. Changing one would swap a deployment's table for an empty one. */

@@ -4,7 +4,7 @@ import { connect } from "../../shared/client/index.ts";
 import { printable } from "../../shared/contract/errors.ts";
 import { defaults } from "../../shared/contract/limits.ts";
 import { routeOf } from "../../shared/contract/operations.ts";
-import { logLevels } from "../../shared/lambda/log.ts";
+import { logLevels } from "../../shared/server/handler/log.ts";
 import { stopSignal } from "../loopback/stopping.ts";
 import { number, text, upperCase } from "./flags.ts";
 import { DEFAULT_TABLE_PREFIX, type LocalStackOptions, optionRules as rules } from "./options.ts";
@@ -48,7 +48,7 @@ async function run(flags: Flags, command: Command): Promise<void> {
 
   // Loaded only now, so that the commands beside this one start without the engine and the AWS SDK.
   const { startLocalStack } = await import("./stack.ts");
-  const { startDashboard } = await import("../ui/server.ts");
+  const { startDashboard } = await import("../tools/ui/server.ts");
   const fail = (error: Error): never => command.error(`error: ${error.message}`);
   const stack = await startLocalStack({ ...flags, dataDir: flags.data }).catch(fail);
   const tenure = connect({ url: stack.url });

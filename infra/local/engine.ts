@@ -2,7 +2,7 @@
 import type { IncomingMessage, RequestListener, ServerResponse } from "node:http";
 import { promisify } from "node:util";
 import dynalite from "dynalite";
-import type { Connection } from "../../shared/store/client.ts";
+import type { Connection } from "../../shared/server/store/client.ts";
 import { isFromForeignPage, listenOnLoopback } from "../loopback/loopback.ts";
 import { holdDataFolder } from "./data-folder.ts";
 import { InFlight } from "./in-flight.ts";

@@ -1,10 +1,10 @@
 import { TenureError } from "../../shared/contract/errors.ts";
 import { type FunctionName, functionNames } from "../../shared/contract/operation.ts";
-import { directRequest } from "../../shared/lambda/direct.ts";
-import { createHandler, type Handler, type HandlerOptions } from "../../shared/lambda/handler.ts";
-import { httpRequest, isHttpEvent } from "../../shared/lambda/http.ts";
-import { createLog, type LogLevel } from "../../shared/lambda/log.ts";
-import type { Request } from "../../shared/lambda/request.ts";
+import { directRequest } from "../../shared/server/handler/direct.ts";
+import { createHandler, type Handler, type HandlerOptions } from "../../shared/server/handler/handler.ts";
+import { httpRequest, isHttpEvent } from "../../shared/server/handler/http.ts";
+import { createLog, type LogLevel } from "../../shared/server/handler/log.ts";
+import type { Request } from "../../shared/server/handler/request.ts";
 import { Faults } from "./faults.ts";
 import { InFlight } from "./in-flight.ts";
 

@@ -5,8 +5,8 @@ import type { IncomingMessage } from "node:http";
 import type { APIGatewayProxyEventV2 } from "aws-lambda";
 import { quote, TenureError } from "../../shared/contract/errors.ts";
 import { functionFor, type OperationName, operationNames, routeOf } from "../../shared/contract/operations.ts";
-import { type HttpReply, operationIn } from "../../shared/lambda/http.ts";
-import { checkBodySize } from "../../shared/lambda/request.ts";
+import { type HttpReply, operationIn } from "../../shared/server/handler/http.ts";
+import { checkBodySize } from "../../shared/server/handler/request.ts";
 import { readBody, targetOf } from "../loopback/exchange.ts";
 import { type Functions, TOO_MANY_CALLS } from "./functions.ts";
 

@@ -4,7 +4,7 @@ import type { IncomingMessage } from "node:http";
 import { unescape as percentDecode } from "node:querystring";
 import { printable, quote } from "../../shared/contract/errors.ts";
 import { type FunctionName, functionNames } from "../../shared/contract/operation.ts";
-import type { HttpReply } from "../../shared/lambda/http.ts";
+import type { HttpReply } from "../../shared/server/handler/http.ts";
 import { readBody, targetOf } from "../loopback/exchange.ts";
 import { type Functions, TOO_MANY_CALLS } from "./functions.ts";
 

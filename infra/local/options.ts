@@ -1,9 +1,9 @@
 import * as z from "zod/mini";
 import { integer, ttlMs } from "../../shared/contract/fields.ts";
 import { defaults } from "../../shared/contract/limits.ts";
-import { clockSkewMs } from "../../shared/lambda/environment.ts";
-import { type LogLevel, logLevels } from "../../shared/lambda/log.ts";
 import type { Runtime } from "../../shared/runtime/runtime.ts";
+import { clockSkewMs } from "../../shared/server/handler/environment.ts";
+import { type LogLevel, logLevels } from "../../shared/server/handler/log.ts";
 
 export interface LocalStackOptions {
   /** Default: 0, which takes any free port. */

@@ -3,8 +3,8 @@ import { DeleteCommand, paginateScan } from "@aws-sdk/lib-dynamodb";
 import { type Runtime, systemRuntime } from "../../shared/runtime/runtime.ts";
 import { ended } from "../../shared/runtime/signals.ts";
 import { Watcher } from "../../shared/runtime/watcher.ts";
-import { type Connection, connectTo } from "../../shared/store/client.ts";
-import type { TableNames } from "../../shared/store/tables.ts";
+import { type Connection, connectTo } from "../../shared/server/store/client.ts";
+import type { TableNames } from "../../shared/server/store/tables.ts";
 
 const PURGE_EVERY_MS = 5 * 60_000;
 /** Small, so that a scan of a large folder never holds up a call for long. */

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { createServer, type IncomingMessage } from "node:http";
 import { TenureError } from "../../shared/contract/errors.ts";
 import { openApiDocument } from "../../shared/contract/openapi.ts";
-import type { HttpReply } from "../../shared/lambda/http.ts";
+import type { HttpReply } from "../../shared/server/handler/http.ts";
 import { errorReply, sendReply, targetOf } from "../loopback/exchange.ts";
 import { isFromForeignPage, listenOnLoopback, listenProblem } from "../loopback/loopback.ts";
 import type { Functions } from "./functions.ts";

@@ -1,7 +1,7 @@
 /** The deployed handlers and tables, in one process on loopback. */
 import { printable } from "../../shared/contract/errors.ts";
-import { createTables } from "../../shared/store/provision.ts";
-import type { TableNames } from "../../shared/store/tables.ts";
+import { createTables } from "../../shared/server/store/provision.ts";
+import type { TableNames } from "../../shared/server/store/tables.ts";
 import { type Controls, controlsOf } from "./controls.ts";
 import { type Engine, localConnection, startEngine } from "./engine.ts";
 import { Functions } from "./functions.ts";

@@ -2,7 +2,7 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { finished } from "node:stream/promises";
 import { wireErrorOf } from "../../shared/contract/errors.ts";
-import { type HttpReply, httpReply } from "../../shared/lambda/http.ts";
+import { type HttpReply, httpReply } from "../../shared/server/handler/http.ts";
 
 export function targetOf(request: IncomingMessage): { path: string; query: string } {
   const [path = "", ...query] = (request.url ?? "").split("?");

@@ -7,7 +7,7 @@ import { nodeOperations } from "../contract/node-operations.ts";
 import { type Runtime, systemRuntime } from "../runtime/runtime.ts";
 import { durationMs, signal, waitMs } from "./core/arguments.ts";
 import { DEFAULT_CACHED_RECORDS } from "./core/cache.ts";
-import { DEFAULT_POLL_MS } from "./leases/acquire.ts";
+import { DEFAULT_POLL_MS } from "./locks/acquire.ts";
 
 /** What `connect` takes, whichever way it reaches the service. */
 export interface ClientOptions {

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { tableDefinitions } from "../../shared/store/tables.ts";
+import { tableDefinitions } from "../../shared/server/store/tables.ts";
 import { indexUnits, readUnits, writeUnits } from "./cost-units.ts";
 
 const sized = (bytes: number) => ({ pk: { S: "x".repeat(bytes - 2) } });

@@ -1,5 +1,5 @@
 /** What DynamoDB bills for a request, by its published rules. The emulator's own count leaves out index writes. */
-import type { IndexDefinition, TableDefinition } from "../../shared/store/tables.ts";
+import type { IndexDefinition, TableDefinition } from "../../shared/server/store/tables.ts";
 import { itemBytes } from "../support/item-size.ts";
 import type { Json } from "../support/proxy.ts";
 

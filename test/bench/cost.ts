@@ -1,5 +1,5 @@
 /** Prints the tables of docs/performance.md: what each operation uses, and what three workloads would cost. */
-import { DEFAULT_POLL_MS } from "../../shared/client/leases/acquire.ts";
+import { DEFAULT_POLL_MS } from "../../shared/client/locks/acquire.ts";
 import { defaults } from "../../shared/contract/limits.ts";
 import { latencyBytes, type Usage } from "./cost-meter.ts";
 import { accessLogBytes, type Load, monthOf, tableCost } from "./cost-model.ts";

@@ -1,6 +1,6 @@
 import { defaults } from "../../shared/contract/limits.ts";
-import { DEPLOYMENT_VARIABLE, environmentFor } from "../../shared/lambda/environment.ts";
-import type { TableNames } from "../../shared/store/tables.ts";
+import { DEPLOYMENT_VARIABLE, environmentFor } from "../../shared/server/handler/environment.ts";
+import type { TableNames } from "../../shared/server/store/tables.ts";
 
 /** What a deployment gives a function's bundle, with metrics on. */
 export function functionEnvironment(tables: TableNames): Record<string, string> {

@@ -1,6 +1,6 @@
 /** What a measure is given, and the engine and stack that most of them start. */
 import { connect, type Tenure } from "../../shared/client/index.ts";
-import type { TableNames } from "../../shared/store/tables.ts";
+import type { TableNames } from "../../shared/server/store/tables.ts";
 import type { Child, Children } from "./child.ts";
 import type { EngineApi, TableRequest } from "./processes/engine.ts";
 import type { StackApi } from "./processes/stack.ts";

@@ -46,7 +46,7 @@ export async function deployment(...flags: string[]) {
   onTestFinished(async () => {
     for (const part of [tenure, wire, stack]) await part.close();
   });
-  const ui = spawnScript(new URL("../../infra/cli/main.ts", import.meta.url), [
+  const ui = spawnScript(new URL("../../infra/tools/cli/main.ts", import.meta.url), [
     "ui",
     "--port",
     "0",

@@ -1,8 +1,8 @@
 /** `tenure move` against live owners that run sessions. */
 import { PassThrough } from "node:stream";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { runProgram } from "../../infra/cli/program.ts";
 import { type LocalStack, startLocalStack } from "../../infra/local/index.ts";
+import { runProgram } from "../../infra/tools/cli/program.ts";
 import { connect } from "../../shared/client/index.ts";
 import { counters } from "../support/counters.ts";
 import { until } from "../support/processes.ts";

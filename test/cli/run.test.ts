@@ -21,7 +21,7 @@ let names = 0;
 beforeAll(async () => {
   symlinkSync(resolve("node_modules"), join(folder, "node_modules"));
   const layout = { outdir: folder, outExtension: { ".js": ".mjs" }, splitting: true, packages: "external" };
-  await build({ entryPoints: ["infra/cli/main.ts"], bundle: true, platform: "node", format: "esm", ...layout });
+  await build({ entryPoints: ["infra/tools/cli/main.ts"], bundle: true, platform: "node", format: "esm", ...layout });
   stack = await startLocalStack({ clockSkewMs: 0 });
   client = connect({ url: stack.url });
 });

@@ -10,7 +10,7 @@ import { Server as SocketServer } from "socket.io";
 import { io } from "socket.io-client";
 import { describe, expect, onTestFinished } from "vitest";
 import { WebSocket, WebSocketServer } from "ws";
-import { routeSessions } from "../../shared/client/http.ts";
+import { routeSessions } from "../../shared/http/index.ts";
 import { counters } from "../support/counters.ts";
 import { type Fleet, httpTest as test } from "../support/fleet.ts";
 import { listen } from "../support/sockets.ts";

@@ -43,7 +43,7 @@ test("[slow] the command reaches an HTTPS deployment through a proxy, by both tr
   // Nothing listens on this port, so a call that went round the proxy would fail.
   const place = "https://localhost:9";
   for (const flag of ["--url", "--endpoint"]) {
-    const command = [process.execPath, "--import", "tsx", "infra/cli/main.ts", "leases", flag, place, ...through];
+    const command = [process.execPath, "--import", "tsx", "infra/tools/cli/main.ts", "leases", flag, place, ...through];
     const run = new TestProcess("env", [`NODE_EXTRA_CA_CERTS=${cert}`, ...command]);
     expect({ code: (await run.exited).code, stdout: run.stdout }, run.stderr).toEqual({
       code: 0,

@@ -1,7 +1,7 @@
 /** Whatever Tenure gives a user can go into a log line. */
 import { inspect } from "node:util";
 import { expect } from "vitest";
-import { routeSessions } from "../../shared/client/http.ts";
+import { routeSessions } from "../../shared/http/index.ts";
 import { bothTransports, type Fleet } from "../support/fleet.ts";
 import { always, everything, loseRequest, throttle, type WireFault } from "../support/wire.ts";
 

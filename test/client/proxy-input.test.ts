@@ -2,7 +2,7 @@
 import { createServer } from "node:http";
 import { createServer as createRawServer } from "node:net";
 import { expect } from "vitest";
-import { routeSessions } from "../../shared/client/http.ts";
+import { routeSessions } from "../../shared/http/index.ts";
 import { type Fleet, httpTest as test } from "../support/fleet.ts";
 import { exchange, listen } from "../support/sockets.ts";
 

@@ -8,7 +8,7 @@ import { createServer as createTlsServer } from "node:https";
 import { text } from "node:stream/consumers";
 import { describe, expect, onTestFinished } from "vitest";
 import { WebSocket, WebSocketServer } from "ws";
-import { routeSessions } from "../../shared/client/http.ts";
+import { routeSessions } from "../../shared/http/index.ts";
 import { counters } from "../support/counters.ts";
 import { type Fleet, SKEW_MS, TIMEOUT_MS, tally, httpTest as test, times } from "../support/fleet.ts";
 import { temporaryFolder, until } from "../support/processes.ts";

@@ -4,7 +4,7 @@ import { connect } from "node:net";
 import express from "express";
 import { describe, expect, onTestFinished } from "vitest";
 import { WebSocket, WebSocketServer } from "ws";
-import { type RouterOptions, routeSessions } from "../../shared/client/http.ts";
+import { type RouterOptions, routeSessions } from "../../shared/http/index.ts";
 import { type Fleet, SKEW_MS, TIMEOUT_MS, tally, httpTest as test, times } from "../support/fleet.ts";
 import { until } from "../support/processes.ts";
 import { listen } from "../support/sockets.ts";

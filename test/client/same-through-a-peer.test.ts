@@ -10,7 +10,7 @@ import { connect } from "node:net";
 import { Duplex } from "node:stream";
 import fc from "fast-check";
 import { expect } from "vitest";
-import { routeSessions } from "../../shared/client/http.ts";
+import { routeSessions } from "../../shared/http/index.ts";
 import { type Fleet, httpTest as test } from "../support/fleet.ts";
 import { until } from "../support/processes.ts";
 import { listen } from "../support/sockets.ts";

@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { describe, expect } from "vitest";
-import { DEFAULT_POLL_MS } from "../../shared/client/leases/acquire.ts";
+import { DEFAULT_POLL_MS } from "../../shared/client/locks/acquire.ts";
 import { bothTransports, SKEW_MS, TIMEOUT_MS, tally, times } from "../support/fleet.ts";
 import { always, loseReply, throttle } from "../support/wire.ts";
 

@@ -1,6 +1,6 @@
 /** Nothing stranded, and Told. Each case runs for `node.sessions`, and for a program that has a router, a failover and a drain. */
 import { describe, expect } from "vitest";
-import { routeSessions } from "../../shared/client/http.ts";
+import { routeSessions } from "../../shared/http/index.ts";
 import { counters } from "../support/counters.ts";
 import { type Fleet, SKEW_MS, TIMEOUT_MS, httpTest as test } from "../support/fleet.ts";
 import { always, everything, hang, throttle } from "../support/wire.ts";

@@ -1,6 +1,6 @@
 import { getEventListeners, once } from "node:events";
 import { describe, expect } from "vitest";
-import { reservedName } from "../../shared/client/leases/names.ts";
+import { reservedName } from "../../shared/client/locks/names.ts";
 import { bothTransports, httpTest, SKEW_MS, TIMEOUT_MS, tally, times } from "../support/fleet.ts";
 import { always, everything, loseRequest, throttle } from "../support/wire.ts";
 

@@ -1,6 +1,6 @@
 /** Fair locks, and the listing of leases, beside the first release. */
 import { expect, onTestFinished, test } from "vitest";
-import { listHoldings } from "../../infra/operator/holdings.ts";
+import { listHoldings } from "../../infra/tools/operator/holdings.ts";
 import { current, released } from "./release.ts";
 
 /** Both releases' functions, on the same tables. */

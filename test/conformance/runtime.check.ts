@@ -9,8 +9,8 @@ import { localConnection, startEngine } from "../../infra/local/engine.ts";
 import { wireError } from "../../shared/contract/errors.ts";
 import { type FunctionName, functionNames } from "../../shared/contract/operation.ts";
 import { operations } from "../../shared/contract/operations.ts";
-import { DEPLOYMENT_VARIABLE, environmentFor } from "../../shared/lambda/environment.ts";
-import { createTables } from "../../shared/store/provision.ts";
+import { DEPLOYMENT_VARIABLE, environmentFor } from "../../shared/server/handler/environment.ts";
+import { createTables } from "../../shared/server/store/provision.ts";
 import { TestProcess, until } from "../support/processes.ts";
 import { RuntimeApi } from "./runtime-api.ts";
 

@@ -1,8 +1,8 @@
 /** Run in a small heap. It sends hopeless inputs to a handler, and prints how each was answered. */
 import { localConnection } from "../../infra/local/engine.ts";
 import { limits } from "../../shared/contract/limits.ts";
-import { createHandler } from "../../shared/lambda/handler.ts";
-import { createLog } from "../../shared/lambda/log.ts";
+import { createHandler } from "../../shared/server/handler/handler.ts";
+import { createLog } from "../../shared/server/handler/log.ts";
 import type { Json } from "../support/proxy.ts";
 
 const ENVELOPE_BYTES = 256;

@@ -4,7 +4,7 @@ import { request } from "node:http";
 import { text } from "node:stream/consumers";
 import { expect, onTestFinished, test } from "vitest";
 import { startLocalStack } from "../../infra/local/stack.ts";
-import { startDashboard } from "../../infra/ui/server.ts";
+import { startDashboard } from "../../infra/tools/ui/server.ts";
 import { connect } from "../../shared/client/index.ts";
 import { Wire } from "../support/wire.ts";
 

@@ -8,8 +8,8 @@ import { BatchWriteCommand, GetCommand, PutCommand } from "@aws-sdk/lib-dynamodb
 import { describe, expect, onTestFinished, test } from "vitest";
 import { localConnection, startEngine } from "../../infra/local/engine.ts";
 import { listenOnLoopback } from "../../infra/loopback/loopback.ts";
-import { connectTo } from "../../shared/store/client.ts";
-import { createTables, deleteTables } from "../../shared/store/provision.ts";
+import { connectTo } from "../../shared/server/store/client.ts";
+import { createTables, deleteTables } from "../../shared/server/store/provision.ts";
 import { temporaryFolder } from "../support/processes.ts";
 
 const names = { records: "test-records", heartbeats: "test-heartbeats" };

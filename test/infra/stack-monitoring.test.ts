@@ -6,7 +6,7 @@ import { AwsSolutionsChecks } from "cdk-nag";
 import { beforeAll, expect } from "vitest";
 import { defineApp } from "../../infra/cdk/app.ts";
 import { Tenure } from "../../infra/cdk/tenure.ts";
-import { settingsFrom } from "../../shared/lambda/environment.ts";
+import { settingsFrom } from "../../shared/server/handler/environment.ts";
 import { causeEverything, metered } from "../lambda/metered.ts";
 import { test } from "../support/world.ts";
 import { appIn, resourcesOf, scratchFolder, textOf } from "./stack-synthesis.ts";

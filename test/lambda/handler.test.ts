@@ -1,8 +1,8 @@
 import { describe, expect, onTestFinished, vi } from "vitest";
 import { type FunctionName, functionNames } from "../../shared/contract/operation.ts";
 import { operationNames } from "../../shared/contract/operations.ts";
-import { environmentFor, settingsFrom } from "../../shared/lambda/environment.ts";
-import { createLog } from "../../shared/lambda/log.ts";
+import { environmentFor, settingsFrom } from "../../shared/server/handler/environment.ts";
+import { createLog } from "../../shared/server/handler/log.ts";
 import { awsError, type Json, recordWrite } from "../support/proxy.ts";
 import { type Functions, test } from "../support/world.ts";
 

@@ -7,7 +7,7 @@ import { build } from "esbuild";
 import { beforeAll, expect, test } from "vitest";
 import { startLocalStack } from "../../infra/local/stack.ts";
 import { functionNames } from "../../shared/contract/operation.ts";
-import { environmentFor } from "../../shared/lambda/environment.ts";
+import { environmentFor } from "../../shared/server/handler/environment.ts";
 import { projectRoot, scratchFolder } from "../infra/stack-synthesis.ts";
 
 const built = scratchFolder();
@@ -18,7 +18,7 @@ const node = async (...args) => (await promisify(execFile)(process.execPath, arg
 beforeAll(async () => {
   copyFileSync(join(projectRoot, "package.json"), join(built, "package.json"));
   symlinkSync(join(projectRoot, "node_modules"), join(built, "node_modules"));
-  await node("--import", "tsx", join(projectRoot, "infra/build.ts"));
+  await node("--import", "tsx", join(projectRoot, "infra/build/main.ts"));
 });
 
 test("require loads every entry point, and the two clients share their classes", async () => {

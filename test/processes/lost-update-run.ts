@@ -8,7 +8,7 @@ import { DynamoDBDocumentClient, GetCommand } from "@aws-sdk/lib-dynamodb";
 import { expect, onTestFinished } from "vitest";
 import { localConnection } from "../../infra/local/engine.ts";
 import { startLocalStack } from "../../infra/local/stack.ts";
-import { deleteTables } from "../../shared/store/provision.ts";
+import { deleteTables } from "../../shared/server/store/provision.ts";
 import { spawnScript, type TestProcess, temporaryFolder, until } from "../support/processes.ts";
 
 const TTL_MS = 1000;

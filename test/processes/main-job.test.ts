@@ -5,7 +5,7 @@ import { localConnection } from "../../infra/local/engine.ts";
 import { tableNamesFor } from "../../infra/local/stack.ts";
 import { refOf } from "../../shared/contract/shapes.ts";
 import { mapConcurrently } from "../../shared/runtime/concurrency.ts";
-import { deleteTables } from "../../shared/store/provision.ts";
+import { deleteTables } from "../../shared/server/store/provision.ts";
 import { npmStart, spawnScript, until } from "../support/processes.ts";
 import { httpCaller, resultOf } from "./callers.ts";
 

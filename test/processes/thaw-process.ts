@@ -2,7 +2,7 @@
 import { localConnection } from "../../infra/local/engine.ts";
 import { connect } from "../../shared/client/index.ts";
 import * as lambda from "../../shared/client/lambda.ts";
-import { createHandler } from "../../shared/lambda/handler.ts";
+import { createHandler } from "../../shared/server/handler/handler.ts";
 
 const [kind, url, tables] = process.argv.slice(2);
 

@@ -2,8 +2,8 @@ import { BatchWriteCommand } from "@aws-sdk/lib-dynamodb";
 import { expect } from "vitest";
 import type { NodeRef } from "../../shared/contract/shapes.ts";
 import { chunksOf, mapConcurrently } from "../../shared/runtime/concurrency.ts";
-import { ownerEntry } from "../../shared/store/owner-index.ts";
-import { recordKey } from "../../shared/store/record-item.ts";
+import { ownerEntry } from "../../shared/server/store/owner-index.ts";
+import { recordKey } from "../../shared/server/store/record-item.ts";
 import { tally, test, times } from "../support/world.ts";
 
 test("two survivors share a dead node's 500 of 10,000 records, with no scan", { timeout: 240_000 }, async ({

@@ -1,7 +1,7 @@
 /** Listing a cluster's leases, and revoking them. */
 import { expect } from "vitest";
-import { leaseKey } from "../../shared/store/lease-item.ts";
-import { nameEntry } from "../../shared/store/name-index.ts";
+import { leaseKey } from "../../shared/server/store/lease-item.ts";
+import { nameEntry } from "../../shared/server/store/name-index.ts";
 import type { Json } from "../support/proxy.ts";
 import { bothWays, HOUR_MS, SKEW_MS, TIMEOUT_MS, test, times, type World } from "../support/world.ts";
 

@@ -3,7 +3,7 @@ import type { Transport } from "../../shared/client/transport/transport.ts";
 import { TenureError } from "../../shared/contract/errors.ts";
 import type { FunctionName } from "../../shared/contract/operation.ts";
 import { functionFor, type OperationName } from "../../shared/contract/operations.ts";
-import { createHandler, type Handler } from "../../shared/lambda/handler.ts";
+import { createHandler, type Handler } from "../../shared/server/handler/handler.ts";
 import type { Json } from "./history.ts";
 import { type Chance, Machine, type Scheduler } from "./scheduler.ts";
 import type { Tables } from "./tables.ts";

@@ -14,64 +14,68 @@ export const guards: Guard[] = [
   {
     name: "the fence before an adoption",
     edits: [
-      ["service/liveness.ts", "return { answer: item };", "return { answer: item };\nreturn { answer: undefined };"],
+      [
+        "server/rules/nodes/liveness.ts",
+        "return { answer: item };",
+        "return { answer: item };\nreturn { answer: undefined };",
+      ],
     ],
     seed: 4,
   },
   {
     name: "the wait for skew before a fence",
     edits: [
-      ["service/liveness.ts", "item.expiresAt + call.settings.clockSkewMs", "item.expiresAt"],
-      ["store/node-writes.ts", "now - clockSkewMs", "now"],
+      ["server/rules/nodes/liveness.ts", "item.expiresAt + call.settings.clockSkewMs", "item.expiresAt"],
+      ["server/store/node-writes.ts", "now - clockSkewMs", "now"],
     ],
     seed: 8,
   },
   {
     name: "the wait for skew before a lease is taken",
     edits: [
-      ["service/lease-state.ts", "item.expiresAt + call.settings.clockSkewMs", "item.expiresAt"],
-      ["store/lease-item.ts", "now - clockSkewMs", "now"],
+      ["server/rules/leases/lease-state.ts", "item.expiresAt + call.settings.clockSkewMs", "item.expiresAt"],
+      ["server/store/lease-item.ts", "now - clockSkewMs", "now"],
     ],
     seed: 54,
   },
   {
     name: "the deadline that only moves forward",
-    edits: [["store/node-writes.ts", "movesForward, isOnTime", "isOnTime"]],
+    edits: [["server/store/node-writes.ts", "movesForward, isOnTime", "isOnTime"]],
     seed: 145,
   },
   {
     name: "the refusal of a fenced node's heartbeat",
     edits: [
       [
-        "store/node-writes.ts",
+        "server/store/node-writes.ts",
         'previousExpiresAt: storedOr("expiresAt", 0),\n',
         'previousExpiresAt: storedOr("expiresAt", 0), ended: REMOVE,\n',
       ],
-      ["store/node-writes.ts", 'all(isNotDead(epoch), missing("evictedAt"))', 'equals("epoch", epoch)'],
+      ["server/store/node-writes.ts", 'all(isNotDead(epoch), missing("evictedAt"))', 'equals("epoch", epoch)'],
     ],
     seed: 5,
   },
   {
     name: "the request history",
-    edits: [["store/history.ts", "all(notYetApplied, write.condition)", "write.condition"]],
+    edits: [["server/store/history.ts", "all(notYetApplied, write.condition)", "write.condition"]],
     seed: 1,
   },
   {
     name: "the tombstone",
-    edits: [["store/record-writes.ts", "ttl: purgeAfter(now),", "ttl: 1,"]],
+    edits: [["server/store/record-writes.ts", "ttl: purgeAfter(now),", "ttl: 1,"]],
     seed: 5,
   },
   {
     name: "a new key's revision, taken from the clock",
-    edits: [["store/revision.ts", "now * 1000", "0"]],
+    edits: [["server/store/revision.ts", "now * 1000", "0"]],
     seed: 3,
   },
   {
     name: "links before the record",
     edits: [
-      ["service/linking.ts", "await writeLinks(call.records, call.deadline, set);", ""],
+      ["server/rules/records/linking.ts", "await writeLinks(call.records, call.deadline, set);", ""],
       [
-        "service/linking.ts",
+        "server/rules/records/linking.ts",
         "onApplied: hasSameKeys ? undefined : (item) => discard(call, item.dropped)",
         "onApplied: () => bestEffort(call, writeLinks(call.records, call.deadline, set))",
       ],
@@ -80,39 +84,43 @@ export const guards: Guard[] = [
   },
   {
     name: "links that outlast their record",
-    edits: [["store/links.ts", 'any(missing("links"), lasts)', "undefined"]],
+    edits: [["server/store/links.ts", 'any(missing("links"), lasts)', "undefined"]],
     seed: 7,
   },
   {
     name: "the lookup's filter",
-    edits: [["service/lookups.ts", "?.keys?.includes(additionalKey)", ""]],
+    edits: [["server/rules/records/lookups.ts", "?.keys?.includes(additionalKey)", ""]],
     seed: 5,
   },
   {
     name: "the condition of a create",
-    edits: [["store/record-writes.ts", "condition: not(isLive(at.now))", "condition: undefined"]],
+    edits: [["server/store/record-writes.ts", "condition: not(isLive(at.now))", "condition: undefined"]],
     seed: 1,
   },
   {
     name: "the compare-and-set of an adoption or a transfer",
-    edits: [["store/record-writes.ts", "{ expectedRevision: revision }", "{}"]],
+    edits: [["server/store/record-writes.ts", "{ expectedRevision: revision }", "{}"]],
     seed: 4,
   },
   {
     name: "the expiry in a write's condition",
     edits: [
-      ["store/record-writes.ts", "all(isLive(now), isOwnedBy(node)", 'all(not(missing("sequence")), isOwnedBy(node)'],
+      [
+        "server/store/record-writes.ts",
+        "all(isLive(now), isOwnedBy(node)",
+        'all(not(missing("sequence")), isOwnedBy(node)',
+      ],
     ],
     seed: 5,
   },
   {
     name: "the token in a release's condition",
-    edits: [["store/lease-item.ts", 'all(equals("token", token), isHeldAt(now)),', "isHeldAt(now),"]],
+    edits: [["server/store/lease-item.ts", 'all(equals("token", token), isHeldAt(now)),', "isHeldAt(now),"]],
     seed: 27,
   },
   {
     name: "the function's doubt after an unanswered attempt",
-    edits: [["service/commit.ts", "inDoubt.push(decision);", ""]],
+    edits: [["server/rules/commit.ts", "inDoubt.push(decision);", ""]],
     seed: 5,
   },
   {
@@ -124,7 +132,7 @@ export const guards: Guard[] = [
     name: "counting from the first attempt",
     edits: [
       [
-        "client/core/term.ts",
+        "client/terms/term.ts",
         "new Countdown(sinceSent, promisedMs - marginMs)",
         "new Countdown(sinceSent, sinceSent.elapsedMs + promisedMs - marginMs)",
       ],
@@ -145,12 +153,12 @@ export const guards: Guard[] = [
     name: "a cursor that goes on from the last row shown",
     edits: [
       [
-        "service/paging.ts",
+        "server/rules/paging.ts",
         "else return cutShort();",
         "else { position = listing.positionOf(rows[index] as Row); return cutShort(); }",
       ],
       [
-        "service/paging.ts",
+        "server/rules/paging.ts",
         "if (entries.length === limit || passedOver",
         "if (entries.length === limit) position = listing.positionOf(waiting[0] as Row);\nif (entries.length === limit || passedOver",
       ],
@@ -164,7 +172,7 @@ export const guards: Guard[] = [
   },
   {
     name: "the turn that stops an abandoned write",
-    edits: [["client/holds/registry.ts", "turn: ++this.writes", "turn: 1"]],
+    edits: [["client/holds/holds.ts", "turn: ++this.writes", "turn: 1"]],
     seed: 20,
   },
   {
@@ -195,7 +203,9 @@ export const guards: Guard[] = [
   },
   {
     name: "the failed save that stops a hand-over",
-    edits: [["client/fleet/mover.ts", "await (parting ? saved.catch(report) : saved);", "await saved.catch(report);"]],
+    edits: [
+      ["client/handover/hand-overs.ts", "await (parting ? saved.catch(report) : saved);", "await saved.catch(report);"],
+    ],
     seed: 11,
     needs: "sessions",
   },
@@ -208,20 +218,30 @@ export const guards: Guard[] = [
   {
     name: "the notice of what was given",
     edits: [
-      ["service/telling.ts", "return listens(receiver) && !isSameNode(from, nodeRefOf(receiver));", "return false;"],
+      [
+        "server/rules/records/telling.ts",
+        "return listens(receiver) && !isSameNode(from, nodeRefOf(receiver));",
+        "return false;",
+      ],
     ],
     seed: 15,
     needs: "sessions",
   },
   {
     name: "the notice of what was taken",
-    edits: [["service/telling.ts", "return owner?.turn !== undefined && !isSameNode(from, owner);", "return false;"]],
+    edits: [
+      [
+        "server/rules/records/telling.ts",
+        "return owner?.turn !== undefined && !isSameNode(from, owner);",
+        "return false;",
+      ],
+    ],
     seed: 12,
     needs: "sessions",
   },
   {
     name: "the notice of what was asked",
-    edits: [["service/notices.ts", 'await tell(call, node, { kind: "record", subjects, toNodeId });', ""]],
+    edits: [["server/rules/records/notices.ts", 'await tell(call, node, { kind: "record", subjects, toNodeId });', ""]],
     seed: 32,
     needs: "sessions",
   },
@@ -229,7 +249,7 @@ export const guards: Guard[] = [
     name: "the second look at a hold that was lost",
     edits: [
       [
-        "client/fleet/reconciler.ts",
+        "client/failover/reconciler.ts",
         'if (why === "lost") this.look(key, { again: why });',
         'if (why === "lost") return;',
       ],
@@ -248,7 +268,7 @@ export const guards: Guard[] = [
     name: "a partition's signal before its release",
     edits: [
       [
-        "client/partitions/partitioner.ts",
+        "client/workers/partitioner.ts",
         "await this.hooks.activate({ partition, ...grant });",
         "await this.hooks.activate({ partition, ...grant, signal: membership.term.signal });",
       ],
@@ -258,7 +278,7 @@ export const guards: Guard[] = [
   },
   {
     name: "the release of partitions over a quota",
-    edits: [["client/partitions/partitioner.ts", "Math.max(0, held.length - quota)", "0"]],
+    edits: [["client/workers/partitioner.ts", "Math.max(0, held.length - quota)", "0"]],
     seed: 21,
     needs: "partitions",
   },
@@ -270,41 +290,41 @@ export const guards: Guard[] = [
   },
   {
     name: "the listing after a gap in the change log",
-    edits: [["client/membership/roster.ts", "if (viewId > this.viewId && !this.gap) {", "if (false) {"]],
+    edits: [["client/cluster/roster.ts", "if (viewId > this.viewId && !this.gap) {", "if (false) {"]],
     seed: 47,
   },
   {
     name: "the watch on a node's neighbours",
-    edits: [["client/fleet/lookout.ts", "rank < WATCHERS &&", "false &&"]],
+    edits: [["client/cluster/lookout.ts", "rank < WATCHERS &&", "false &&"]],
     seed: 79,
   },
   {
     name: "the order of a queue's tickets",
-    edits: [["service/queue-place.ts", "token < own.token", "token < own.token && token % 2 === 0"]],
+    edits: [["server/rules/queues/queue-place.ts", "token < own.token", "token < own.token && token % 2 === 0"]],
     seed: 22,
     needs: "locks",
   },
   {
     name: "the turn before a fair lease is asked for",
-    edits: [["service/queue-place.ts", "if (isLease && own.fits) {", "if (isLease) {"]],
+    edits: [["server/rules/queues/queue-place.ts", "if (isLease && own.fits) {", "if (isLease) {"]],
     seed: 22,
     needs: "locks",
   },
   {
     name: "the count of a ticket's own permits against the limit",
-    edits: [["service/queue-place.ts", "sum + permits, own.permits)", "sum + permits, 1)"]],
+    edits: [["server/rules/queues/queue-place.ts", "sum + permits, own.permits)", "sum + permits, 1)"]],
     seed: 22,
     needs: "locks",
   },
   {
     name: "the removal of a dead waiter's ticket",
-    edits: [["service/queue-place.ts", "expiresAt + call.settings.clockSkewMs", "expiresAt + 1e10"]],
+    edits: [["server/rules/queues/queue-place.ts", "expiresAt + call.settings.clockSkewMs", "expiresAt + 1e10"]],
     seed: 22,
     needs: "locks",
   },
   {
     name: "the wait for skew before a ticket is removed",
-    edits: [["service/queue-place.ts", "expiresAt + call.settings.clockSkewMs", "expiresAt"]],
+    edits: [["server/rules/queues/queue-place.ts", "expiresAt + call.settings.clockSkewMs", "expiresAt"]],
     seed: 59,
     needs: "locks",
   },
@@ -312,7 +332,7 @@ export const guards: Guard[] = [
     name: "the term that a revoked lease keeps",
     edits: [
       [
-        "store/lease-item.ts",
+        "server/store/lease-item.ts",
         "changes: { revoked: { token, at: now },",
         "changes: { heldUntil: 0, revoked: { token, at: now },",
       ],
@@ -322,19 +342,19 @@ export const guards: Guard[] = [
   },
   {
     name: "the term that a leasing owner asks for",
-    edits: [["client/leasing/owner.ts", "termOnly: true } : { ttlMs };", "termOnly: true } : { ttlMs: 1 };"]],
+    edits: [["client/adapters/leasing-holder.ts", "termOnly: true } : { ttlMs };", "termOnly: true } : { ttlMs: 1 };"]],
     seed: 94,
     needs: "locks",
   },
   {
     name: "the renewal of a leasing owner's shorter leases",
-    edits: [["client/leasing/owner.ts", "if (node?.epoch !== this.node?.epoch) return;", "return;"]],
+    edits: [["client/adapters/leasing-holder.ts", "if (node?.epoch !== this.node?.epoch) return;", "return;"]],
     seed: 196,
     needs: "locks",
   },
   {
     name: "the report of a leasing owner's missed heartbeat",
-    edits: [["client/leasing/owner.ts", "return !wasLate;", "return true;"]],
+    edits: [["client/adapters/leasing-holder.ts", "return !wasLate;", "return true;"]],
     seed: 94,
     needs: "locks",
   },

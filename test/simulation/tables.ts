@@ -1,7 +1,7 @@
 /** dynalite in process, plus what DynamoDB has and it lacks: lagging indexes, TTL, and a failed condition's item. */
 import { createRequire } from "node:module";
 import { promisify } from "node:util";
-import { type KeyDefinition, type TableRole, tableDefinitions } from "../../shared/store/tables.ts";
+import { type KeyDefinition, type TableRole, tableDefinitions } from "../../shared/server/store/tables.ts";
 import { type Effect, type Json, nodeName, type Snapshot } from "./history.ts";
 import "./parse-once.ts";
 import type { Chance, Scheduler } from "./scheduler.ts";

@@ -12,7 +12,7 @@ import { connect as connectDirectly } from "../../shared/client/lambda.ts";
 import { HttpTransport } from "../../shared/client/transport/http.ts";
 import { LambdaTransport } from "../../shared/client/transport/lambda.ts";
 import { type Runtime, systemRuntime } from "../../shared/runtime/runtime.ts";
-import { deleteTables } from "../../shared/store/provision.ts";
+import { deleteTables } from "../../shared/server/store/provision.ts";
 import { TestClock } from "./clock.ts";
 import { watchEngine } from "./engine-watch.ts";
 import type { Json } from "./proxy.ts";

@@ -1,7 +1,7 @@
 /** What an emulator forgives and a deployment would not: DynamoDB's limits, and the policy of the function's role. */
 import { tablePermissions } from "../../infra/cdk/permissions.ts";
 import { type FunctionName, functionNames } from "../../shared/contract/operation.ts";
-import { type TableRole, tableDefinitions } from "../../shared/store/tables.ts";
+import { type TableRole, tableDefinitions } from "../../shared/server/store/tables.ts";
 import type { Json } from "./proxy.ts";
 import { itemProblems, requestProblems } from "./table-rules.ts";
 

@@ -1,5 +1,5 @@
 /** The limits and rules of DynamoDB, from "Constraints in Amazon DynamoDB" and the API reference. */
-import type { KeyDefinition, TableDefinition } from "../../shared/store/tables.ts";
+import type { KeyDefinition, TableDefinition } from "../../shared/server/store/tables.ts";
 import { expressionProblems, targetsOf } from "./expression-rules.ts";
 import { itemBytes } from "./item-size.ts";
 import type { Json } from "./proxy.ts";

@@ -8,10 +8,10 @@ import { wireError } from "../../shared/contract/errors.ts";
 import { type FunctionName, functionNames } from "../../shared/contract/operation.ts";
 import { type Input, type OperationName, operations, type Result } from "../../shared/contract/operations.ts";
 import type { NodeRef } from "../../shared/contract/shapes.ts";
-import { createHandler, type Handler, type HandlerOptions } from "../../shared/lambda/handler.ts";
-import type { ServiceEvent } from "../../shared/service/events.ts";
-import { createTables, deleteTables } from "../../shared/store/provision.ts";
-import type { TableRole } from "../../shared/store/tables.ts";
+import { createHandler, type Handler, type HandlerOptions } from "../../shared/server/handler/handler.ts";
+import type { ServiceEvent } from "../../shared/server/rules/events.ts";
+import { createTables, deleteTables } from "../../shared/server/store/provision.ts";
+import type { TableRole } from "../../shared/server/store/tables.ts";
 import { TestClock } from "./clock.ts";
 import { type Json, TableProxy } from "./proxy.ts";
 

@@ -1,10 +1,10 @@
 import type { TenureError } from "../../contract/errors.ts";
 import type { Result } from "../../contract/operations.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
+import type { Rhythm } from "../terms/renewed-term.ts";
 import type { Caller } from "../transport/caller.ts";
 import type { RecordCache } from "./cache.ts";
 import type { Orphans } from "./orphans.ts";
-import type { Rhythm } from "./renewed-term.ts";
 
 /** What all the parts of one client share. */
 export interface Context {

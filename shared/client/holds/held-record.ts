@@ -3,7 +3,7 @@ import type { Content } from "../../contract/fields.ts";
 import type { ClaimOutcome, OwnershipRecord } from "../../contract/shapes.ts";
 import { callOptionsOf, splitOptions } from "../core/arguments.ts";
 import { printsAs } from "../core/printing.ts";
-import type { Term } from "../core/term.ts";
+import type { Term } from "../terms/term.ts";
 import type { CallOptions } from "../transport/caller.ts";
 
 /** What `update` writes. A field that is given replaces the stored one whole. */

@@ -5,9 +5,9 @@ import { Stopwatch } from "../../runtime/countdown.ts";
 import type { Turns } from "../../runtime/limiter.ts";
 import { ended } from "../../runtime/signals.ts";
 import type { Context } from "../core/context.ts";
-import { RenewedTerm, type Renewer, type Rhythm } from "../core/renewed-term.ts";
-import { relyOn, type Term } from "../core/term.ts";
 import { cachedCall } from "../records/cached-call.ts";
+import { RenewedTerm, type Renewer, type Rhythm } from "../terms/renewed-term.ts";
+import { relyOn, type Term } from "../terms/term.ts";
 import { type CallOptions, type OwnCallOptions, ownOptions, priorities } from "../transport/caller.ts";
 import { HeldFace, type Holding } from "./held-record.ts";
 

@@ -5,12 +5,12 @@ import { parseInput } from "../../contract/parse.ts";
 import { isSameNode, type OwnershipRecord } from "../../contract/shapes.ts";
 import { allFinished } from "../../runtime/concurrency.ts";
 import { Stopwatch } from "../../runtime/countdown.ts";
+import type { Membership } from "../cluster/membership.ts";
 import type { Context } from "../core/context.ts";
 import type { Calls } from "../core/paging.ts";
-import type { Membership } from "../membership/membership.ts";
 import { cachedCall } from "../records/cached-call.ts";
 import type { OwnCallOptions } from "../transport/caller.ts";
-import type { HoldRegistry } from "./registry.ts";
+import type { HoldRegistry } from "./holds.ts";
 
 const ENDING: readonly OperationName[] = ["deleteRecord", "storeRecord", "transferRecords"];
 

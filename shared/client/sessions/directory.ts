@@ -6,16 +6,16 @@ import { Stopwatch } from "../../runtime/countdown.ts";
 import { Limiter, Turns } from "../../runtime/limiter.ts";
 import { abortable, inTime } from "../../runtime/signals.ts";
 import { backingOff, Watcher } from "../../runtime/watcher.ts";
-import type { Fleet } from "../fleet/fleet.ts";
-import { kindIndexOf } from "../fleet/listings.ts";
-import { DEFAULT_GRACE_MS } from "../fleet/mover.ts";
-import type { Runner } from "../fleet/runner.ts";
+import type { Fleet } from "../fleet.ts";
+import { DEFAULT_GRACE_MS } from "../handover/hand-overs.ts";
 import { Hold } from "../holds/hold.ts";
-import type { Claim, HoldOptions } from "../holds/registry.ts";
+import type { Claim, HoldOptions } from "../holds/holds.ts";
 import { cachedCall } from "../records/cached-call.ts";
+import { kindIndexOf } from "../records/listings.ts";
 import { ownOptions } from "../transport/caller.ts";
 import type { SessionHooks } from "./hooks.ts";
 import { type Home, LocalSession } from "./local-session.ts";
+import type { Runner } from "./runner.ts";
 
 /** Longer than a hand-over's grace, and than a dead owner's timeout. */
 export const DEFAULT_WAIT_MS = 15_000;

@@ -4,11 +4,11 @@ import { Countdown } from "../../runtime/countdown.ts";
 import type { Turns } from "../../runtime/limiter.ts";
 import { abortable, ended, withTimeLimit } from "../../runtime/signals.ts";
 import { backingOff, type Pace, Watcher } from "../../runtime/watcher.ts";
-import type { Fleet } from "../fleet/fleet.ts";
-import type { Movable } from "../fleet/runner.ts";
+import type { Fleet } from "../fleet.ts";
 import type { Hold, Tenant } from "../holds/hold.ts";
 import { publishState } from "../transport/diagnostics.ts";
 import type { Session, SessionHooks } from "./hooks.ts";
+import type { Movable } from "./runner.ts";
 import { type Connection, Traffic, type Work } from "./traffic.ts";
 
 const ARRIVAL_RETRIES: Pace = { firstMs: 250, everyMs: 60_000, jitter: 0.5 };

@@ -5,7 +5,7 @@ import { canTakeWork } from "../../contract/standing.ts";
 import { Countdown } from "../../runtime/countdown.ts";
 import { sleep } from "../../runtime/runtime.ts";
 import { Watcher } from "../../runtime/watcher.ts";
-import { sampleOf } from "../fleet/peers.ts";
+import { sampleOf } from "../cluster/peers.ts";
 import type { Directory } from "./directory.ts";
 import type { Session } from "./hooks.ts";
 import type { LocalSession } from "./local-session.ts";

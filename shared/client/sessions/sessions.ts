@@ -8,7 +8,7 @@ import { parseFields } from "../../contract/parse.ts";
 import type { OwnershipRecord } from "../../contract/shapes.ts";
 import { aFunction, durationMs, requireArgument, requireFunction, signal, waitMs } from "../core/arguments.ts";
 import { printsAs } from "../core/printing.ts";
-import type { Fleet } from "../fleet/fleet.ts";
+import type { Fleet } from "../fleet.ts";
 import { Directory, type NewSession } from "./directory.ts";
 import type { Session, SessionHooks } from "./hooks.ts";
 import { type RebalanceOptions, Rebalancer } from "./rebalancer.ts";

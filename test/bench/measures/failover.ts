@@ -3,9 +3,9 @@ import { BatchWriteCommand, GetCommand } from "@aws-sdk/lib-dynamodb";
 import { localConnection } from "../../../infra/local/engine.ts";
 import { defaults } from "../../../shared/contract/limits.ts";
 import { chunksOf, mapConcurrently } from "../../../shared/runtime/concurrency.ts";
-import { connectTo } from "../../../shared/store/client.ts";
-import { ownerEntry } from "../../../shared/store/owner-index.ts";
-import { recordKey } from "../../../shared/store/record-item.ts";
+import { connectTo } from "../../../shared/server/store/client.ts";
+import { ownerEntry } from "../../../shared/server/store/owner-index.ts";
+import { recordKey } from "../../../shared/server/store/record-item.ts";
 import { atMost, figure, heading, note } from "../report.ts";
 import { type Bench, type Rig, startRig } from "../rig.ts";
 

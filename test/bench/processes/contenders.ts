@@ -16,15 +16,15 @@ import { localConnection } from "../../../infra/local/engine.ts";
 import { connect, type Tenure, type TenureNode } from "../../../shared/client/index.ts";
 import { defaults } from "../../../shared/contract/limits.ts";
 import type { NodeRef } from "../../../shared/contract/shapes.ts";
-import { createHandler } from "../../../shared/lambda/handler.ts";
-import { createLog } from "../../../shared/lambda/log.ts";
 import { Deadline } from "../../../shared/runtime/deadline.ts";
 import { systemRuntime } from "../../../shared/runtime/runtime.ts";
-import type { Write } from "../../../shared/store/expression.ts";
-import { requestHistory } from "../../../shared/store/history.ts";
-import { acquiring, type LeaseItem, leaseKey, releasing } from "../../../shared/store/lease-item.ts";
-import { Table } from "../../../shared/store/table.ts";
-import type { TableNames } from "../../../shared/store/tables.ts";
+import { createHandler } from "../../../shared/server/handler/handler.ts";
+import { createLog } from "../../../shared/server/handler/log.ts";
+import type { Write } from "../../../shared/server/store/expression.ts";
+import { requestHistory } from "../../../shared/server/store/history.ts";
+import { acquiring, type LeaseItem, leaseKey, releasing } from "../../../shared/server/store/lease-item.ts";
+import { Table } from "../../../shared/server/store/table.ts";
+import type { TableNames } from "../../../shared/server/store/tables.ts";
 
 export interface Place {
   endpoint: string;

@@ -1,8 +1,8 @@
 /** One process with two ports: a bare server or proxy, and the same behind the router. */
 import { Agent, createServer, type IncomingMessage, request, type Server, type ServerResponse } from "node:http";
 import { listenOnLoopback } from "../../../infra/loopback/loopback.ts";
-import { routeSessions } from "../../../shared/client/http.ts";
 import { connect } from "../../../shared/client/index.ts";
+import { routeSessions } from "../../../shared/http/index.ts";
 import { serve } from "./serve.ts";
 
 function application(_request: IncomingMessage, response: ServerResponse): void {

@@ -1,0 +1,104 @@
+import type { Readable } from "node:stream";
+import type { Command } from "commander";
+import { HttpsProxyAgent } from "https-proxy-agent";
+import { connect, type Tenure } from "../../../shared/client/index.ts";
+import { Failure } from "../operator/failure.ts";
+import { Output, type Stream } from "./output.ts";
+import type { Inheritance } from "./run/inheritance.ts";
+
+export interface Surroundings {
+  /** A function, because merely opening it would change how the command under `run` reads it. */
+  stdin(): Readable & { isTTY?: boolean };
+  stdout: Stream;
+  stderr: Stream;
+  env: NodeJS.ProcessEnv;
+  inherited: Inheritance;
+}
+
+interface Place {
+  url?: string;
+  namePrefix?: string;
+  endpoint?: string;
+  region?: string;
+  profile?: string;
+  proxy?: string;
+  timeout?: number;
+}
+
+/** One use of the command: its shared options, its output, and its clients. */
+export class Session {
+  readonly output: Output;
+  exitCode = 0;
+  private readonly clients: Tenure[] = [];
+  private invoker: typeof import("../../../shared/client/lambda.ts") | undefined;
+
+  constructor(
+    private readonly program: Command,
+    readonly args: readonly string[],
+    readonly surroundings: Surroundings,
+  ) {
+    this.output = new Output(surroundings.stdout, surroundings.stderr);
+  }
+
+  get cluster(): string {
+    return this.program.getOptionValue("cluster");
+  }
+
+  get isClusterGiven(): boolean {
+    return this.program.getOptionValueSource("cluster") === "cli";
+  }
+
+  get wantsJson(): boolean {
+    return this.program.getOptionValue("json") === true;
+  }
+
+  useJson(): void {
+    this.program.setOptionValue("json", true);
+  }
+
+  /** Loaded only when it is asked for, since the AWS SDK would double the time that any other use takes to start. */
+  async prepare(): Promise<void> {
+    const { namePrefix, endpoint } = this.program.opts<Place>();
+    if ((namePrefix ?? endpoint) !== undefined) this.invoker = await import("../../../shared/client/lambda.ts");
+  }
+
+  /** Where calls go, for people to read. */
+  get target(): string {
+    const {
+      url = this.surroundings.env.TENURE_URL,
+      namePrefix = "tenure",
+      region,
+      endpoint,
+    } = this.program.opts<Place>();
+    return this.invoker ? [`${namePrefix}-*`, endpoint ?? region].filter(Boolean).join(" at ") : String(url);
+  }
+
+  connect(): Tenure {
+    const { url = this.surroundings.env.TENURE_URL, namePrefix, endpoint, ...flags } = this.program.opts<Place>();
+    const { region, profile, proxy, timeout: timeoutMs } = flags;
+    if (!url && !this.invoker) {
+      const example = "For `tenure dev` it is http://127.0.0.1:4600. For direct invoke, give --name-prefix";
+      throw new Failure("USAGE", `the service's URL is missing: give --url URL, or set TENURE_URL. ${example}`);
+    }
+    // The message leaves the value out, since a proxy's URL can have a password in it.
+    if (proxy !== undefined && !(/^https?:\/\//i.test(proxy) && URL.canParse(proxy)))
+      throw new Failure("USAGE", "--proxy must be a URL such as http://proxy.internal:3128");
+    const agent = proxy === undefined ? undefined : new HttpsProxyAgent(proxy, { keepAlive: true });
+    const options = { cluster: this.cluster, timeoutMs, region, profile, agent };
+    const tenure = this.invoker?.connect({ namePrefix, endpoint, ...options }) ?? connect({ url, ...options });
+    this.clients.push(tenure);
+    return tenure;
+  }
+
+  show(value: unknown, forPeople: () => string[]): Promise<void> {
+    return this.wantsJson ? this.output.json(value) : this.output.lines(forPeople());
+  }
+
+  async close(): Promise<void> {
+    await Promise.all(this.clients.map((tenure) => tenure.close()));
+  }
+}
+
+export function examples(...lines: string[]): string {
+  return `\nExamples:\n${lines.map((line) => `  ${line}`).join("\n")}`;
+}

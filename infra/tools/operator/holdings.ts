@@ -1,0 +1,46 @@
+import { type Calls, collect, pagesOf } from "../../../shared/client/core/paging.ts";
+import type { Lease, Queue } from "../../../shared/contract/shapes.ts";
+import { mapConcurrently } from "../../../shared/runtime/concurrency.ts";
+import { inNameOrder } from "./words.ts";
+
+const NODES_AT_ONCE = 4;
+
+export interface Holdings {
+  leases: Lease[];
+  queues: Queue[];
+  now: number;
+}
+
+function byName(a: { name: string }, b: { name: string }): number {
+  return inNameOrder(a.name, b.name);
+}
+
+/**
+ * The first release's functions left a lease out of the cluster's listing, and one that a heartbeat keeps is never written
+ * again. Its node joined through those functions too, which shows, so such a node's leases are listed by node.
+ */
+async function leasesOfEarlierNodes(calls: Calls, cluster: string, prefix: string | undefined): Promise<Lease[]> {
+  const nodes = await collect(pagesOf(calls, "listNodes", { cluster, limit: 1000 }), (page) => page.nodes);
+  const earlier = nodes.filter(({ state, previousEpoch }) => state === "alive" && previousEpoch === undefined);
+  const lists = await mapConcurrently(earlier, NODES_AT_ONCE, ({ nodeId }) =>
+    collect(pagesOf(calls, "listLeases", { cluster, nodeId, prefix, limit: 1000 }), (page) => page.leases),
+  );
+  return lists.flat();
+}
+
+/** Every held lease and every queue, in order of name. */
+export async function listHoldings(
+  calls: Calls,
+  query: { cluster: string; prefix?: string; nodeId?: string },
+): Promise<Holdings> {
+  const leases = new Map<string, Lease>();
+  const holdings: Holdings = { leases: [], queues: [], now: 0 };
+  if (query.nodeId === undefined)
+    for (const lease of await leasesOfEarlierNodes(calls, query.cluster, query.prefix)) leases.set(lease.name, lease);
+  for await (const page of pagesOf(calls, "listLeases", { ...query, limit: 1000 })) {
+    for (const lease of page.leases) leases.set(lease.name, lease);
+    holdings.queues.push(...(page.queues ?? []));
+    holdings.now = page.now;
+  }
+  return { ...holdings, leases: [...leases.values()].sort(byName), queues: holdings.queues.sort(byName) };
+}

@@ -1,0 +1,86 @@
+import type { NodeRef, Tenure } from "../../../shared/client/index.ts";
+import { quote } from "../../../shared/contract/errors.ts";
+import { limits } from "../../../shared/contract/limits.ts";
+import { refOf } from "../../../shared/contract/shapes.ts";
+import { canTakeWork } from "../../../shared/contract/standing.ts";
+import { chunksOf } from "../../../shared/runtime/concurrency.ts";
+import { Countdown } from "../../../shared/runtime/countdown.ts";
+import { systemRuntime } from "../../../shared/runtime/runtime.ts";
+import { Failure, noSuchNode } from "./failure.ts";
+import { type Entry, Mover, type Report } from "./move-order.ts";
+import { conditionOf } from "./words.ts";
+
+const DEFAULT_WAIT_MS = 60_000;
+
+export interface MoveOrder {
+  cluster: string;
+  /** With none, all of the records of `from`. */
+  keys: string[];
+  from?: string;
+  to: string;
+  wait?: number;
+  force?: boolean;
+}
+
+export interface Moved {
+  report: Report;
+  total: number;
+  summary: string;
+  warnings: string[];
+}
+
+export async function moveRecords(
+  tenure: Tenure,
+  order: MoveOrder,
+  onProgress: (text: string) => void,
+): Promise<Moved> {
+  const { cluster, keys, from, to, wait = DEFAULT_WAIT_MS, force = false } = order;
+  const mover = new Mover(tenure, await requireReceiver(tenure, cluster, to));
+  const entries = keys.length > 0 ? await mover.read(keys, from) : await mover.listOf(from as string);
+  const total = keys.length || entries.length;
+  const { transferred, adopted, alreadyThere, failed } = mover.report;
+  const moved = (): number => transferred.length + adopted.length + alreadyThere.length;
+
+  const progress = (): void => onProgress(`${moved()} of ${total} moved, ${failed.length} failed`);
+
+  // Every owner is asked before any is waited for, since each hears of it only at its next heartbeat.
+  const asked: [NodeRef, string[]][] = [];
+  const overridden = new Set<string>();
+  for (const [owner, ownersKeys] of byOwner(entries)) {
+    for (const batch of chunksOf(ownersKeys, limits.batch)) {
+      const begun = await mover.begin(owner, batch, force);
+      if (begun === "overridden") overridden.add(owner.nodeId);
+      if (begun === "asked") asked.push([owner, batch]);
+      else progress();
+    }
+  }
+  let deadline = Countdown.start(systemRuntime, wait);
+  for (const [owner, batch] of asked) {
+    if (await mover.awaitHandOver(owner, batch, deadline)) deadline = Countdown.start(systemRuntime, wait);
+    progress();
+  }
+  const counts = `${transferred.length} transferred, ${adopted.length} adopted, ${alreadyThere.length} already there`;
+  const warnings = [...(force ? [] : overridden)].map(
+    (nodeId) => `${quote(nodeId)} cannot be asked, so it was overridden, and may go on serving`,
+  );
+  return { report: mover.report, total, summary: `Moved ${moved()} of ${total} to ${quote(to)}: ${counts}.`, warnings };
+}
+
+async function requireReceiver(tenure: Tenure, cluster: string, nodeId: string): Promise<NodeRef> {
+  const { node } = await tenure.call("getNode", { cluster, nodeId });
+  if (!node) throw noSuchNode(cluster, nodeId);
+  if (canTakeWork(node)) return refOf(node);
+  throw new Failure("REFUSED", `${quote(nodeId)} cannot receive records: it is ${conditionOf(node)}`);
+}
+
+function byOwner(entries: readonly Entry[]): Iterable<[NodeRef, string[]]> {
+  const groups = new Map<string, [NodeRef, string[]]>();
+  for (const { primaryKey, owner } of entries) {
+    if (!owner) continue;
+    const id = JSON.stringify(refOf(owner));
+    const group = groups.get(id) ?? [refOf(owner), []];
+    groups.set(id, group);
+    group[1].push(primaryKey);
+  }
+  return groups.values();
+}

@@ -1,0 +1,135 @@
+/** Everything that one piece of text could name. */
+import { type Calls, collect, pagesOf } from "../../../shared/client/core/paging.ts";
+import type {
+  NodeInfo,
+  NodeRef,
+  NodeState,
+  OwnerChange,
+  OwnershipRecord,
+  Queue,
+  Result,
+} from "../../../shared/client/index.ts";
+import { lockName, reservedName } from "../../../shared/client/locks/names.ts";
+import { hasCode } from "../../../shared/contract/errors.ts";
+import { limits } from "../../../shared/contract/limits.ts";
+import { mapConcurrently } from "../../../shared/runtime/concurrency.ts";
+
+const READS_AT_ONCE = 8;
+const MOST_HISTORIES = 10;
+
+/** `gone` is an epoch that a later one has replaced, or whose node is no longer stored. */
+export type OwnerState = NodeState | "gone";
+
+export interface RecordMatch {
+  by: "primaryKey" | "additionalKey";
+  record: OwnershipRecord;
+  ownerState: OwnerState | null;
+  /** Its latest changes of owner, newest first. Left out if an additional key finds very many. */
+  history?: OwnerChange[];
+}
+
+export interface LeaseMatch extends Pick<Result<"getLease">, "lease" | "nodeState" | "previousHolder"> {
+  by: "lease" | "singleton" | "lock";
+  /** The lease's own name. */
+  name: string;
+}
+
+export interface QueueMatch {
+  by: "queue";
+  queue: Queue;
+}
+
+export type Match = RecordMatch | LeaseMatch | QueueMatch;
+
+export async function search(calls: Calls, cluster: string, key: string): Promise<{ matches: Match[]; now: number }> {
+  const [{ records, now }, leases, columns, queues] = await Promise.all([
+    findRecords(calls, key),
+    findLeases(calls, cluster, key),
+    findColumnLocks(calls, cluster, key).catch(noneIfOlder),
+    findQueue(calls, cluster, key),
+  ]);
+  return { matches: [...records, ...leases, ...columns, ...queues], now };
+}
+
+/** The first release has no queues, and lists leases only by node. */
+function noneIfOlder(error: unknown): never[] {
+  if (hasCode(error, "UNKNOWN_OPERATION", "INVALID_INPUT")) return [];
+  throw error;
+}
+
+async function findRecords(calls: Calls, key: string): Promise<{ records: RecordMatch[]; now: number }> {
+  const [{ record, history, now }, linked] = await Promise.all([
+    calls.call("retrieveRecord", { primaryKey: key, history: true }),
+    collect(pagesOf(calls, "retrieveRecordsByAdditionalKey", { additionalKey: key }), (page) => page.records),
+  ]);
+  const found = [...(record ? [record] : []), ...linked.filter((each) => each.primaryKey !== record?.primaryKey)];
+  const nodes = new Map<string, Promise<{ node: NodeInfo | null }>>();
+  const stateOf = async (owner: NodeRef): Promise<OwnerState> => {
+    const { cluster, nodeId } = owner;
+    const id = JSON.stringify([cluster, nodeId]);
+    const read = nodes.get(id) ?? calls.call("getNode", { cluster, nodeId });
+    nodes.set(id, read);
+    return stateOfEpoch(owner, (await read).node);
+  };
+  const historyOf = async ({ primaryKey }: OwnershipRecord): Promise<OwnerChange[] | undefined> =>
+    found.length > MOST_HISTORIES
+      ? undefined
+      : (await calls.call("retrieveRecord", { primaryKey, history: true })).history;
+  const records = await mapConcurrently(
+    found,
+    READS_AT_ONCE,
+    async (each): Promise<RecordMatch> => ({
+      by: each === record ? "primaryKey" : "additionalKey",
+      record: each,
+      ownerState: each.owner && (await stateOf(each.owner)),
+      history: each === record ? history : await historyOf(each),
+    }),
+  );
+  return { records, now };
+}
+
+function stateOfEpoch({ epoch }: NodeRef, node: NodeInfo | null): OwnerState {
+  return node?.epoch === epoch ? node.state : "gone";
+}
+
+export async function readRecord(calls: Calls, primaryKey: string): Promise<RecordMatch | null> {
+  const { record, history } = await calls.call("retrieveRecord", { primaryKey, history: true });
+  if (!record) return null;
+  const { owner } = record;
+  const read = owner && (await calls.call("getNode", { cluster: owner.cluster, nodeId: owner.nodeId }));
+  return { by: "primaryKey", record, history, ownerState: owner && read && stateOfEpoch(owner, read.node) };
+}
+
+export async function readLease(
+  calls: Calls,
+  cluster: string,
+  by: LeaseMatch["by"],
+  name: string,
+): Promise<LeaseMatch> {
+  const { lease, nodeState, previousHolder } = await calls.call("getLease", { cluster, name });
+  return { by, name, lease, nodeState, previousHolder };
+}
+
+async function findLeases(calls: Calls, cluster: string, key: string): Promise<LeaseMatch[]> {
+  const matches = await Promise.all([
+    readLease(calls, cluster, "lease", key),
+    readLease(calls, cluster, "singleton", reservedName("singleton", key)),
+    readLease(calls, cluster, "lock", lockName(key)),
+  ]);
+  return matches.filter((match) => match.lease ?? match.previousHolder);
+}
+
+/** A Locker's locks on the columns of this key. A name so long that it was hashed cannot be found this way. */
+async function findColumnLocks(calls: Calls, cluster: string, key: string): Promise<LeaseMatch[]> {
+  const name = lockName([key, ""]);
+  if (!name.endsWith('"]')) return [];
+  const pages = pagesOf(calls, "listLeases", { cluster, prefix: name.slice(0, -2), limit: limits.maxPage });
+  const leases = await collect(pages, (page) => page.leases);
+  return leases.map((lease) => ({ by: "lock", name: lease.name, lease, nodeState: null, previousHolder: null }));
+}
+
+export function findQueue(calls: Calls, cluster: string, name: string): Promise<QueueMatch[]> {
+  return calls
+    .call("getQueue", { cluster, name })
+    .then(({ queue }) => (queue ? [{ by: "queue", queue }] : []), noneIfOlder);
+}

@@ -1,0 +1,35 @@
+/** How the command and the page both put things. It runs in a browser too, so it imports only types. */
+import type { EpochEnding, NodeInfo, OwnerChange, Queue } from "../../../shared/contract/shapes.ts";
+
+/** Puts edge-2 before edge-10. */
+export const inNameOrder: (a: string, b: string) => number = new Intl.Collator("en", { numeric: true }).compare;
+
+export function conditionOf({ state, evictedAt, cordoned }: NodeInfo): string {
+  const isCordoned = cordoned && (state === "alive" || state === "late");
+  return [state, evictedAt !== undefined && "evicted", isCordoned && "cordoned"].filter(Boolean).join(", ");
+}
+
+/** What a ticket holds or waits for. */
+export function shareOf({ kind, limit }: Queue, permits: number): string {
+  if (kind === "semaphore") return `${permits} of ${limit} permits`;
+  return kind === "lease" ? "lease" : permits === limit ? "write" : "read";
+}
+
+export function endingInWords({ how, by, evictedAt, evictedBy }: EpochEnding): string {
+  const evicted = evictedAt !== undefined && `evicted${evictedBy ? ` by ${evictedBy}` : ""}`;
+  const ended = {
+    left: "left",
+    fenced: `fenced${by ? ` by ${by}` : ""}`,
+    replaced: "replaced by a new run",
+    evicted: "",
+  }[how];
+  return [evicted, ended].filter(Boolean).join(", then ");
+}
+
+export const reasonsInWords: Record<OwnerChange["why"], string> = {
+  adopted: "its owner was dead",
+  drained: "its owner was shutting down",
+  moved: "its owner was asked to hand it over",
+  rebalanced: "its owner had more than its share",
+  overridden: "it was taken from a live owner, with no save",
+};

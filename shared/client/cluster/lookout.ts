@@ -1,0 +1,78 @@
+/** Failure detection: a node reads its few neighbours at their deadlines, whatever the size of the fleet. */
+import { willPass } from "../../contract/errors.ts";
+import type { NodeInfo } from "../../contract/shapes.ts";
+import { Countdown } from "../../runtime/countdown.ts";
+import { Watcher } from "../../runtime/watcher.ts";
+import type { Context } from "../core/context.ts";
+import type { Membership } from "./membership.ts";
+import { type Ring, WATCHERS } from "./ring.ts";
+import type { Roster } from "./roster.ts";
+
+const RETRY_MS = 1000;
+const SHORTEST_GAP_MS = 100;
+
+export class Lookout {
+  private readonly watcher: Watcher;
+  private poll: { everyMs: number; next: Countdown } | undefined;
+  private patience: Countdown | undefined;
+
+  constructor(
+    private readonly context: Context,
+    private readonly membership: Membership,
+    private readonly roster: Roster,
+    private readonly ring: Ring,
+    private readonly signal: AbortSignal,
+  ) {
+    const { runtime, report } = context;
+    this.watcher = new Watcher(runtime, { everyMs: Number.POSITIVE_INFINITY, signal, background: true });
+    roster.onChange(() => this.wake());
+    membership.onChange((change) => {
+      // After an outage every node is late, and is about to resume.
+      if (change === "resumed") this.patience = Countdown.start(runtime, membership.input.heartbeatTimeoutMs / 2);
+      this.wake();
+    });
+    void this.watcher.keepLooking(
+      () => this.look(),
+      (error) => this.watcher.lookWithin(RETRY_MS) && (willPass(error) || report(error)),
+    );
+  }
+
+  wake(): void {
+    this.watcher.wake();
+  }
+
+  /** Looks at this pace, and at the deadline only of a neighbour that has used up half its timeout. */
+  pollEvery(everyMs: number | undefined): void {
+    this.poll = everyMs === undefined ? undefined : { everyMs, next: Countdown.start(this.context.runtime, 0) };
+    this.wake();
+  }
+
+  private neighbours(): NodeInfo[] {
+    return [...this.ring.ranks].flatMap(([nodeId, rank]) => {
+      const info = this.roster.entries.get(nodeId)?.info;
+      return rank < WATCHERS && info?.state === "alive" && nodeId !== this.membership.node.nodeId ? info : [];
+    });
+  }
+
+  private async look(): Promise<void> {
+    const { context, roster, poll, signal, watcher } = this;
+    if (!this.membership.term.isRunning || this.neighbours().length === 0) return;
+    const { clockSkewMs } = await context.config();
+    const neighbours = this.neighbours();
+    const lookedAt = poll ? roster.now + poll.next.remainingMs - poll.everyMs : Number.POSITIVE_INFINITY;
+    const silent = neighbours.filter(({ lastHeartbeatAt, expiresAt }) => lookedAt > (lastHeartbeatAt + expiresAt) / 2);
+    const overdueInMs = silent.reduce(
+      (least, { expiresAt }) => Math.min(least, expiresAt + clockSkewMs - roster.now),
+      poll?.next.remainingMs ?? Number.POSITIVE_INFINITY,
+    );
+    const dueInMs = Math.max(overdueInMs, this.patience?.remainingMs ?? 0);
+    if (dueInMs > 0) return void watcher.lookWithin(dueInMs);
+    await roster.read(
+      neighbours.map(({ nodeId }) => nodeId),
+      { signal },
+    );
+    if (poll) poll.next = Countdown.start(context.runtime, poll.everyMs);
+    if ((this.patience?.remainingMs ?? 0) <= 0) this.patience = Countdown.start(context.runtime, SHORTEST_GAP_MS);
+    watcher.lookWithin(0);
+  }
+}

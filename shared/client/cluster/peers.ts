@@ -1,0 +1,85 @@
+import { willPass } from "../../contract/errors.ts";
+import type { NodeInfo } from "../../contract/shapes.ts";
+import { canTakeWork } from "../../contract/standing.ts";
+import { Countdown } from "../../runtime/countdown.ts";
+import type { Context } from "../core/context.ts";
+import { kindIndexOf, takersOf } from "../records/listings.ts";
+import { ownOptions, priorities } from "../transport/caller.ts";
+import type { Membership } from "./membership.ts";
+import { HEIRS } from "./ring.ts";
+import type { Roster } from "./roster.ts";
+
+const FRESH_MS = 1000;
+/** A hand-over waits for these reads, so they must not queue behind claims. */
+const READING = ownOptions({ priority: priorities.upkeep });
+
+/** At most `count` of them, at random. */
+export function sampleOf<T>(values: readonly T[], count: number, random: () => number): T[] {
+  const left = [...values];
+  const draw = (): T[] => left.splice(Math.floor(random() * left.length), 1);
+  return left.length <= count ? left : Array.from({ length: count }, draw).flat();
+}
+
+/** Chooses the peer to give each record to: the least loaded of a few. Many hand-overs share one reading. */
+export class Peers {
+  private reading: { done: Promise<void>; life?: Countdown } | undefined;
+  /** By epoch: the load that each had when it was first read, and what it has been given since. Its own reports lag. */
+  private loads = new Map<number, number>();
+  private loadsLife: Countdown | undefined;
+  private chosen: NodeInfo[] = [];
+
+  constructor(
+    private readonly context: Context,
+    private readonly membership: Membership,
+    private readonly roster: Roster,
+  ) {}
+
+  /** In an outage it goes by what it last knew: a transfer checks its receiver anyway. */
+  refresh(): Promise<void> {
+    if (this.reading && (this.reading.life?.remainingMs ?? 1) > 0) return this.reading.done;
+    const { runtime, report } = this.context;
+    const read = async (): Promise<void> => {
+      await this.choose().catch((error: unknown) => willPass(error) || report(error));
+      reading.life = Countdown.start(runtime, FRESH_MS);
+    };
+    const reading: NonNullable<Peers["reading"]> = { done: read() };
+    this.reading = reading;
+    return reading.done;
+  }
+
+  /** For when a peer has turned out not to be as it was read. */
+  forget(): void {
+    if (this.reading?.life) this.reading = undefined;
+  }
+
+  async isLive(nodeId: string): Promise<boolean> {
+    return (await this.roster.read([nodeId], READING)).some(canTakeWork);
+  }
+
+  async next(key: string): Promise<NodeInfo | undefined> {
+    await this.refresh();
+    const { loads, chosen } = this;
+    const takers = takersOf(key, this.roster.peers());
+    const read = takers.filter(({ epoch }) => chosen.some((each) => each.epoch === epoch));
+    // A peer that gives no load is taken to have as much as the others.
+    const given = chosen.flatMap(({ load }) => load?.records ?? []);
+    const usual = given.reduce((sum, each) => sum + each, 0) / (given.length || 1);
+    const loadOf = (peer: NodeInfo): number => loads.get(peer.epoch) ?? peer.load?.records ?? (peer.runs ? 0 : usual);
+    const levelOf = (peer: NodeInfo): number =>
+      (loadOf(peer) + 1) / (peer.runs?.sessions?.[kindIndexOf(peer, key)]?.weight ?? 1);
+    const [least] = (read.length > 0 ? read : [...takers]).sort((a, b) => levelOf(a) - levelOf(b));
+    if (least) loads.set(least.epoch, loadOf(least) + 1);
+    return least;
+  }
+
+  private async choose(): Promise<void> {
+    const { context, membership, roster } = this;
+    const { runtime } = context;
+    if ((this.loadsLife?.remainingMs ?? 0) <= 0) this.loads = new Map();
+    this.loadsLife = Countdown.start(runtime, membership.input.heartbeatTimeoutMs);
+    await (roster.entries.size <= HEIRS ? roster.list(READING, false) : roster.catchUp(READING));
+    const open = roster.peers().filter(({ cordoned }) => !cordoned);
+    const nodeIds = sampleOf(open, HEIRS, runtime.random).map(({ nodeId }) => nodeId);
+    this.chosen = roster.entries.size <= HEIRS ? open : await roster.read(nodeIds, READING);
+  }
+}

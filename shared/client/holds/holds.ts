@@ -1,0 +1,217 @@
+import { hasCode, TenureError } from "../../contract/errors.ts";
+import { type Sender, ttlMs as ttlRule } from "../../contract/fields.ts";
+import type { NodeRef, OwnershipRecord } from "../../contract/shapes.ts";
+import { Stopwatch } from "../../runtime/countdown.ts";
+import { Turns } from "../../runtime/limiter.ts";
+import { abortable } from "../../runtime/signals.ts";
+import type { News } from "../cluster/inbox.ts";
+import type { Membership } from "../cluster/membership.ts";
+import { requireArgument, splitOptions } from "../core/arguments.ts";
+import type { Context } from "../core/context.ts";
+import { cachedCall } from "../records/cached-call.ts";
+import type { Options } from "../records/results.ts";
+import type { CallOptions } from "../transport/caller.ts";
+import { HeldFace, type NotHeld } from "./held-record.ts";
+import { Hold, type HoldBasis } from "./hold.ts";
+
+/** With this many holds, first renewals are spread over the whole wait, so that a burst of claims does not come back. */
+const HOLDS_FOR_FULL_SPREAD = 1000;
+/** What must be left of a record's life, after the skew, to renew it in. */
+const SHORTEST_HOLD_MS = 100;
+
+/** What a record starts with if the claim creates it, and how long it outlasts each renewal. */
+export type HoldOptions = Options<"claimRecord", "primaryKey" | "node" | "requestId">;
+/** For a record that is not to be created, and so needs no content. */
+export type HoldExistingOptions = Pick<HoldOptions, "ttlMs" | keyof CallOptions>;
+
+export type Claim = "claimRecord" | "tryAdoptRecord";
+
+/** What the node's own calls show of what it owns. */
+export interface OwnershipListener {
+  /** The application has come by the record itself. */
+  owned(record: OwnershipRecord): void;
+  /** The record may be this node's, although nothing holds it. With "doubt", it may become so later. */
+  adrift(primaryKey: string, why: "lost" | "failed" | "doubt"): void;
+}
+
+function isHalfSpent({ ttlMs, clockSkewMs }: HoldBasis, { expiresAt }: OwnershipRecord, now: number): boolean {
+  return expiresAt - now - clockSkewMs < (ttlMs - clockSkewMs) / 2;
+}
+
+/** One call that adopts a batch. A record that it wins needs no second write to be held. */
+export interface BatchAdoption {
+  readonly from: Sender;
+  readonly sinceSent: Stopwatch;
+  /** From its reply. */
+  won?: { revisions: ReadonlyMap<string, number>; now: number };
+  end(): void;
+}
+
+/** The records that one node holds: at most one hold for each key. */
+export class HoldRegistry {
+  /** A key's claims and writes go one at a time. */
+  readonly turns = new Turns();
+  listener: OwnershipListener | undefined;
+  private readonly holds = new Map<string, Hold>();
+  /** The keys of batches under way that no later write of this node's has named. */
+  private readonly adoptions = new Map<string, BatchAdoption>();
+  private writes = 0;
+  private closedBy: TenureError | undefined;
+  /** The latest, which the next hold can usually share. */
+  private basis: HoldBasis | undefined;
+
+  constructor(
+    private readonly context: Context,
+    private readonly membership: Membership,
+  ) {
+    membership.onNews((news) => this.hear(news));
+  }
+
+  get(primaryKey: string): Hold | undefined {
+    const hold = this.holds.get(primaryKey);
+    return hold?.term.isRunning ? hold : undefined;
+  }
+
+  get size(): number {
+    return this.holds.size;
+  }
+
+  keys(): Iterable<string> {
+    return this.holds.keys();
+  }
+
+  /** Makes no new hold from now on. Those that there are go on. */
+  close(reason: TenureError): void {
+    this.closedBy ??= reason;
+  }
+
+  /** No overlap: the service refuses a write whose turn is below the record's. So an abandoned write cannot land on a later hold. */
+  readonly sender = (node: NodeRef, keys: readonly string[]): Sender => {
+    for (const key of keys) this.adoptions.delete(key);
+    return { ...node, turn: ++this.writes };
+  };
+
+  beginAdoption(keys: readonly string[]): BatchAdoption {
+    const { adoptions, membership } = this;
+    const end = (): void => {
+      for (const key of keys) if (adoptions.get(key) === adoption) adoptions.delete(key);
+    };
+    const adoption = { from: this.sender(membership.node, keys), sinceSent: new Stopwatch(this.context.runtime), end };
+    // An older deployment keeps no turn, so there only a new revision stops an abandoned write.
+    for (const key of membership.isTold ? keys : []) adoptions.set(key, adoption);
+    return adoption;
+  }
+
+  /** `claimRecord` creates a record that is absent, and `tryAdoptRecord` gives null. */
+  async hold(claim: Claim, primaryKey: string, given?: HoldOptions): Promise<Hold | NotHeld | null> {
+    const [content, options] = splitOptions(given);
+    const take = async (): Promise<Hold | NotHeld | null> =>
+      this.get(primaryKey) ?? this.take(claim, { ...content, primaryKey }, options);
+    return this.get(primaryKey) ?? this.turns.for(primaryKey).run(take, options.signal);
+  }
+
+  /** Holds a record that was seen to be this node's, unless it is idle. Given an earlier hold, it carries that one's face on. */
+  holdOwned(record: OwnershipRecord, ttlMs: number | undefined, earlier?: Hold): Promise<Hold> {
+    return this.turns.for(record.primaryKey).run(async () => {
+      const basis = await this.basisFor(ttlMs, {}, earlier);
+      const held = this.get(record.primaryKey);
+      if (held) return held;
+      const hold = new Hold(basis, this.membership.term, "ALREADY_OWNED_BY_THIS_NODE", record);
+      const start = async (): Promise<void> => {
+        const early = this.earliness();
+        const { won, sinceSent } = this.adoptions.get(hold.key) ?? {};
+        const isFresh =
+          sinceSent &&
+          won &&
+          won.revisions.get(hold.key) === record.revision &&
+          !isHalfSpent(basis, record, won.now + sinceSent.elapsedMs);
+        this.adoptions.delete(hold.key);
+        if (isFresh && !earlier) hold.saw(record, sinceSent, won.now, early);
+        else await hold.write(undefined, { early, sparesIdle: !earlier });
+      };
+      await this.begin(hold, start, earlier);
+      return hold;
+    });
+  }
+
+  private hear({ taken, shortened }: News): void {
+    for (const { kind, key, token } of taken) {
+      const hold = this.get(key);
+      if (kind === "record" && hold?.face.token === token) hold.lose();
+    }
+    for (const key of shortened) this.get(key)?.term.wakeIn(0);
+  }
+
+  private earliness(): number {
+    return this.context.runtime.random() * Math.min(1, this.holds.size / HOLDS_FOR_FULL_SPREAD);
+  }
+
+  private async basisFor(given: number | undefined, { signal }: CallOptions, earlier?: Hold): Promise<HoldBasis> {
+    const { context, membership, holds, turns, sender } = this;
+    const { defaultTtlMs, clockSkewMs } = await abortable(context.config(), signal);
+    const ttlMs = requireArgument("ttlMs", ttlRule, given ?? defaultTtlMs);
+    const shortestMs = clockSkewMs + SHORTEST_HOLD_MS;
+    if (ttlMs < shortestMs)
+      throw new TenureError("INVALID_INPUT", `ttlMs must be at least ${shortestMs} to hold a record`);
+    if (this.closedBy && !earlier) throw this.closedBy;
+    membership.term.throwIfEnded();
+    const { node } = membership;
+    if (this.basis?.node !== node || this.basis.ttlMs !== ttlMs) {
+      const onAdrift = (key: string, wasLost: boolean): void => this.listener?.adrift(key, wasLost ? "lost" : "failed");
+      this.basis = { context, node, ttlMs, clockSkewMs, holds, turns, sender, onAdrift };
+    }
+    return this.basis;
+  }
+
+  private async take(
+    claim: Claim,
+    fields: HoldOptions & { primaryKey: string },
+    options: CallOptions,
+  ): Promise<Hold | NotHeld | null> {
+    const basis = await this.basisFor(fields.ttlMs, options);
+    const { context, node, ttlMs } = basis;
+    const sinceSent = new Stopwatch(context.runtime);
+    const input = { ...fields, node, ttlMs, from: this.sender(node, [fields.primaryKey]) };
+    const { outcome, owned, record, now } = await cachedCall(context, claim, input, options).catch((error: unknown) => {
+      const mayLand = hasCode(error, "OUTCOME_UNKNOWN", "SUPERSEDED") || options.signal?.aborted;
+      if (mayLand) this.listener?.adrift(fields.primaryKey, "doubt");
+      throw error;
+    });
+    if (!record || outcome === "RECORD_DOES_NOT_EXIST") return null;
+    if (!owned) return { owned, outcome, record };
+
+    const hold = new Hold(basis, this.membership.term, outcome, record);
+    const start = async (): Promise<void> => {
+      // No overlap: a write of an earlier hold's may still be on its way, and a new revision and turn are what stop it.
+      const mayHaveBeenHeld = outcome === "ALREADY_OWNED_BY_THIS_NODE";
+      const early = this.earliness();
+      if (mayHaveBeenHeld || isHalfSpent(basis, record, now + sinceSent.elapsedMs) || record.idle)
+        await hold.write(undefined, { ...options, early });
+      else hold.saw(record, sinceSent, now, early);
+    };
+    await this.begin(hold, start).catch((error: unknown) => {
+      this.listener?.adrift(fields.primaryKey, "failed");
+      throw error;
+    });
+    return hold;
+  }
+
+  /** Nobody is given the hold until `start` has given its term a deadline. */
+  private async begin(hold: Hold, start: () => Promise<void>, earlier?: Hold): Promise<void> {
+    const { key, face } = hold;
+    try {
+      if (!this.membership.isCurrent(face.record.owner)) throw hold.lose();
+      await start();
+      // A drain that began meanwhile has not counted this one among its holds.
+      if (this.closedBy && !earlier) hold.lose(this.closedBy);
+      if (this.membership.inbox.wasTaken({ kind: "record", key, token: face.token })) hold.lose();
+      hold.term.throwIfEnded();
+    } catch (error) {
+      hold.term.end(error);
+      throw error;
+    }
+    if (earlier) hold.face = HeldFace.carryOver(earlier.face, hold, face.record);
+    this.holds.set(key, hold);
+    this.listener?.owned(face.record);
+  }
+}

@@ -1,0 +1,125 @@
+import type { IncomingMessage } from "node:http";
+import { DEFAULT_WAIT_MS, type Directory, type NewSession } from "../client/sessions/directory.ts";
+import type { LocalSession } from "../client/sessions/local-session.ts";
+import { isRefusal, willPass } from "../contract/errors.ts";
+import type { OwnershipRecord } from "../contract/shapes.ts";
+import { Countdown } from "../runtime/countdown.ts";
+import { backingOff, Watcher } from "../runtime/watcher.ts";
+import type { Exchange } from "./exchange.ts";
+import type { Forwarded } from "./forward.ts";
+import { hopsOf } from "./headers.ts";
+import { type Redirect, type Refusal, redirection, refusals } from "./refusal.ts";
+import { Routes } from "./routes.ts";
+import type { OwnerTls, Route } from "./upstream.ts";
+
+/** A stale route, and then a session that moves twice while its request is on the way. Any more is a loop. */
+const MOST_HOPS = 4;
+/** For `routeSessions(node)`. */
+const MOST_HOPS_UNMANAGED = 2;
+/** How often a request looks again for an owner that cannot be reached. */
+const LONGEST_POLL_MS = 1000;
+/** Past this, a request is refused at once, so that a flood takes bounded memory. */
+const MOST_WAITING = 10_000;
+
+/** How a router treats a request whose session is not ready on this node. */
+export interface DispatchOptions {
+  /** What the session starts with if it does not exist, or `false` to answer 404. Default: it is created, empty. */
+  create?(request: IncomingMessage): NewSession | undefined | Promise<NewSession | undefined>;
+  /** How long a request waits for a session that is moving, or whose owner is silent. Default: 15,000. */
+  waitMs?: number;
+  /** Gives a URL to redirect the client to, or a status and headers to answer with. If it gives nothing, the request is proxied. */
+  onElsewhere?(request: IncomingMessage, record: OwnershipRecord): Redirect | undefined | Promise<Redirect | undefined>;
+  /** For owners whose URIs are `https:`, such as `{ ca }` for a private authority. */
+  tls?: OwnerTls;
+}
+
+/** Sees each such request through to being served, forwarded or refused. */
+export class Dispatcher {
+  readonly routes: Routes;
+  /** Aborting one refuses its request. */
+  readonly waiting = new Set<AbortController>();
+
+  constructor(
+    private readonly directory: Directory,
+    private readonly options: DispatchOptions,
+  ) {
+    const { context, membership } = directory.fleet;
+    const lastingAfterMs = membership.input.heartbeatTimeoutMs + 2000;
+    this.routes = new Routes({ context, tls: options.tls, waitsForFence: directory.isManaged, lastingAfterMs });
+  }
+
+  /** Never rejects. */
+  async dispatch(key: string, exchange: Exchange): Promise<void> {
+    try {
+      // A peer's request is never routed from the cache, or two stale routes could pass it back and forth.
+      const route = hopsOf(exchange.request) === 0 && !this.options.onElsewhere ? this.routes.cached(key) : undefined;
+      const first = route?.owner.isTrusted ? await this.forward(key, exchange, route) : undefined;
+      const isOpen = first === undefined || first === "unsent" || first === "repeatable";
+      const outcome = isOpen
+        ? await this.search(key, exchange, first ? undefined : route, first === "repeatable")
+        : first;
+      if (outcome !== "answered") exchange.refuse(outcome);
+    } catch (error) {
+      const mayPass = isRefusal(error) || willPass(error) || error === refusals.moving;
+      if (!mayPass) this.directory.fleet.context.report(error);
+      exchange.refuse(mayPass ? refusals.moving : refusals.failed);
+    }
+  }
+
+  private async search(
+    key: string,
+    exchange: Exchange,
+    doubted: Route | undefined,
+    wasRepeated: boolean,
+  ): Promise<"answered" | Refusal> {
+    if (this.waiting.size >= MOST_WAITING) return refusals.moving;
+    const { directory, options, waiting } = this;
+    const { runtime } = directory.fleet.context;
+    const { request } = exchange;
+    const stop = new AbortController();
+    const { signal } = stop;
+    const stopListening = exchange.onHangUp(() => stop.abort(refusals.moving));
+    const moving = Countdown.start(runtime, options.waitMs ?? DEFAULT_WAIT_MS);
+    // Given a node, the router answers at once for an owner that is silent.
+    const silent = directory.isManaged || options.waitMs !== undefined ? moving : Countdown.start(runtime, 0);
+    let repeats = wasRepeated ? 1 : 0;
+    let create: Promise<NewSession | undefined> | undefined;
+
+    const send = async (route: Route): Promise<"answered" | Refusal | undefined> => {
+      signal.throwIfAborted();
+      waiting.delete(stop);
+      const outcome = await this.forward(key, exchange, route);
+      waiting.add(stop);
+      if (outcome === "repeatable") return repeats++ > 0 ? refusals.moving : undefined;
+      return outcome === "unsent" ? undefined : outcome;
+    };
+    const look = async (): Promise<"answered" | Refusal | undefined> => {
+      create ??= (async () => options.create?.(request))();
+      const seeking = { create: (await create) ?? true, waitMs: Math.max(0, moving.remainingMs), signal };
+      const found = await directory.seek(key, seeking, (local: LocalSession) => exchange.serve(local));
+      if (found.here) return "answered";
+      if (!found.record) return refusals.noSession;
+      const redirect = hopsOf(request) === 0 && (await options.onElsewhere?.(request, found.record));
+      if (redirect) return redirection(redirect);
+      if (hopsOf(request) >= (directory.isManaged ? MOST_HOPS : MOST_HOPS_UNMANAGED)) return refusals.moving;
+      const route = this.routes.learn(found.record);
+      return route ? send(route) : refusals.noAddress;
+    };
+
+    waiting.add(stop);
+    try {
+      await doubted?.owner.read();
+      const cached = doubted?.owner.isTrusted ? await send(doubted) : undefined;
+      const watcher = new Watcher(runtime, { ...backingOff(LONGEST_POLL_MS), deadline: silent, signal });
+      return cached ?? (await watcher.until(look)) ?? refusals.moving;
+    } finally {
+      waiting.delete(stop);
+      stopListening();
+    }
+  }
+
+  private forward(key: string, exchange: Exchange, route: Route): Promise<Forwarded> {
+    const onStale = (): void => this.routes.forget(key, route);
+    return new Promise((onOutcome) => exchange.forward({ request: exchange.request, route, onStale, onOutcome }));
+  }
+}

@@ -1,0 +1,168 @@
+import * as http from "node:http";
+import * as https from "node:https";
+import { isIP } from "node:net";
+import type { SecureContextOptions } from "node:tls";
+import type { Context } from "../client/core/context.ts";
+import { printable, quote, TenureError } from "../contract/errors.ts";
+import type { NodeRef } from "../contract/shapes.ts";
+import { Countdown, Stopwatch } from "../runtime/countdown.ts";
+import { Watcher } from "../runtime/watcher.ts";
+
+/** Under Node's own five seconds, so that the owner does not close a connection just as it is reused. */
+const IDLE_CONNECTION_MS = 4000;
+/** Most requests are answered sooner than this, and so cost no look. */
+const FIRST_LOOK_MS = 1000;
+/** What a server that has died, or is starting, gives. Any other failure will not mend itself. */
+const PASSING_CODES = /^(ECONN\w+|EPIPE|ETIMEDOUT|E\w+UNREACH|EHOSTDOWN|ENOTFOUND|EAI_AGAIN)$/;
+
+/** Certificates for reaching owners whose URIs are `https:`. */
+export type OwnerTls = Pick<SecureContextOptions, "ca" | "cert" | "key" | "passphrase" | "pfx">;
+
+export interface Watchfulness {
+  context: Context;
+  tls: OwnerTls | undefined;
+  /** Whether a node that is only late keeps its connections. After an outage every node is, and may yet resume. */
+  waitsForFence: boolean;
+  /** Failures that go on for longer than this are not those of a node that has died. */
+  lastingAfterMs: number;
+}
+
+/** A request or a socket that is open to an owner. */
+export interface Open {
+  abandon(): void;
+}
+
+/** One address of one owner. */
+export interface Route {
+  readonly owner: Owner;
+  readonly url: URL;
+  request(method: string | undefined, path: string, headers: string[]): http.ClientRequest;
+}
+
+export function isLasting(error: unknown): boolean {
+  return !PASSING_CODES.test((error as NodeJS.ErrnoException).code ?? "");
+}
+
+/**
+ * One epoch of a peer, as a router knows it. A frozen owner still accepts connections, and would keep them open for
+ * good. A time limit cannot tell that from a long poll, but its heartbeat can, for one read at each of its deadlines.
+ */
+export class Owner {
+  readonly open = new Set<Open>();
+  /** Its epoch is dead, or it has said that it is closing. */
+  isOver = false;
+  /** While this runs, it is known to be alive. */
+  private trust: Countdown | undefined;
+  private hasBeenRead = false;
+  private reading: Promise<boolean> | undefined;
+  private isWatched = false;
+  private failing: { since: Stopwatch; wasReported: boolean } | undefined;
+  private readonly agents = new Map<string, http.Agent>();
+  private readonly routes = new Map<string, Route>();
+
+  constructor(
+    private readonly settings: Watchfulness,
+    private readonly node?: NodeRef,
+  ) {}
+
+  get isTrusted(): boolean {
+    return !this.isOver && (this.trust?.remainingMs ?? 0) > 0;
+  }
+
+  /** For an owner that the service has just named. Nothing, if the address is not one for HTTP. */
+  routeTo(address: string): Route | undefined {
+    this.trust ??= Countdown.start(this.settings.context.runtime, FIRST_LOOK_MS);
+    const known = this.routes.get(address);
+    if (known || !/^https?:/i.test(address) || !URL.canParse(address)) return known;
+    const url = new URL(address);
+    const host = url.hostname.replace(/^\[|\]$/g, "");
+    const protocol = url.protocol === "https:" ? https : http;
+    const agent =
+      this.agents.get(url.protocol) ??
+      new protocol.Agent({ keepAlive: true, timeout: IDLE_CONNECTION_MS, ...this.settings.tls });
+    // The certificate is checked against the URI. `Host` is the client's, and names the public site.
+    const servername = isIP(host) ? "" : host;
+    const base = url.pathname.replace(/\/$/, "");
+    const request: Route["request"] = (method, path, headers) =>
+      protocol.request({
+        host,
+        port: url.port,
+        servername,
+        agent,
+        method,
+        path: base + path,
+        headers: headers as never,
+      });
+    const route = { owner: this, url, request };
+    this.agents.set(url.protocol, agent);
+    // Records can each have an address of their own.
+    if (this.routes.size < 32) this.routes.set(address, route);
+    return route;
+  }
+
+  /** Reads its node, and resolves to whether what is open to it should be given up. Never rejects. */
+  read(): Promise<boolean> {
+    const { caller, runtime } = this.settings.context;
+    if (!this.node) return Promise.resolve(false);
+    const { cluster, nodeId, epoch } = this.node;
+    this.reading ??= caller
+      .call("getNode", { cluster, nodeId }, { attempts: 2 })
+      .then(
+        ({ node, now }) => {
+          const isDead = node?.epoch !== epoch || node.state === "fenced" || node.state === "left";
+          // An owner that left is given until its old deadline to finish its replies.
+          const leftMs = node?.epoch === epoch ? node.expiresAt - now : 0;
+          this.trust = Countdown.start(runtime, leftMs);
+          this.hasBeenRead = true;
+          if (isDead) this.letGo();
+          return leftMs <= 0 && (isDead || !this.settings.waitsForFence);
+        },
+        () => false,
+      )
+      .finally(() => {
+        this.reading = undefined;
+      });
+    return this.reading;
+  }
+
+  add(open: Open): void {
+    this.open.add(open);
+    if (!this.isWatched) void this.watch();
+  }
+
+  /** Closes the connections that are not in use, so that the owner never closes one just as it is reused. */
+  letGo(): void {
+    this.isOver = true;
+    for (const agent of this.agents.values())
+      for (const socket of Object.values(agent.freeSockets).flat()) socket?.destroy();
+  }
+
+  answered(): void {
+    this.failing = undefined;
+  }
+
+  /** Reports a lasting failure, once until the owner answers again. */
+  failed(route: Route, cause: unknown): void {
+    const { context, lastingAfterMs } = this.settings;
+    this.failing ??= { since: new Stopwatch(context.runtime), wasReported: false };
+    if (this.failing.wasReported || !(isLasting(cause) || this.failing.since.elapsedMs > lastingAfterMs)) return;
+    this.failing.wasReported = true;
+    const { code, message } = cause as NodeJS.ErrnoException;
+    const text = `cannot forward to ${quote(route.url.origin)}: ${printable(message || String(code))}`;
+    context.report(new TenureError("UNAVAILABLE", text, { cause: Object.assign(new Error(message), { code }) }));
+  }
+
+  private async watch(): Promise<void> {
+    const { caller, runtime } = this.settings.context;
+    const watcher = new Watcher(runtime, { everyMs: Number.POSITIVE_INFINITY, background: true });
+    this.isWatched = true;
+    await watcher.lookWithin(FIRST_LOOK_MS).waitUntil(async () => {
+      const isKnownAlive = (): boolean => this.hasBeenRead && (this.trust?.remainingMs ?? 0) > 0;
+      if (this.open.size > 0 && !isKnownAlive() && (await this.read()))
+        for (const open of [...this.open]) open.abandon();
+      watcher.lookWithin(isKnownAlive() ? (this.trust?.remainingMs ?? 0) : FIRST_LOOK_MS);
+      this.isWatched = this.open.size > 0 && caller.isOpen;
+      return !this.isWatched;
+    });
+  }
+}

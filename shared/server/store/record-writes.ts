@@ -1,0 +1,209 @@
+/** The conditional writes to a record's item. Its additional keys are in `links.ts`. */
+import type { Content, Expected, Sender } from "../../contract/fields.ts";
+import { isSameNode, type NodeRef, type OwnerChange, refOf } from "../../contract/shapes.ts";
+import {
+  above,
+  all,
+  any,
+  atMost,
+  type Changes,
+  type Condition,
+  equals,
+  missing,
+  not,
+  plus,
+  REMOVE,
+  storedOr,
+  type Write,
+} from "./expression.ts";
+import { purgeAfter } from "./item.ts";
+import { noChanges, notingChange, notingDisplaced } from "./owner-changes.ts";
+import { noOwnerEntry, ownerEntry } from "./owner-index.ts";
+import { flatAttributes, type RecordItem } from "./record-item.ts";
+import { hasRevision, nextRevision } from "./revision.ts";
+
+type RecordWrite = Write<RecordItem>;
+
+/** A node that is about to own a record. */
+export interface NewOwner {
+  node: NodeRef;
+  uris: string[];
+  viewId: number;
+  turn?: number;
+}
+
+export interface Moment {
+  pk: string;
+  now: number;
+}
+
+export type Conditions = Expected & { node?: NodeRef };
+
+function isLive(now: number): Condition {
+  return above("expiresAt", now);
+}
+
+function hasSequence(sequence: number | undefined): Condition {
+  return sequence === undefined ? undefined : equals("sequence", sequence);
+}
+
+function isOwnedBy(node: NodeRef | undefined): Condition {
+  return (
+    node &&
+    all(equals("owner.epoch", node.epoch), equals("owner.nodeId", node.nodeId), equals("owner.cluster", node.cluster))
+  );
+}
+
+export function hasToken(token: number | undefined): Condition {
+  return token === undefined ? undefined : equals("token", token);
+}
+
+/** The turn of a write that `node` makes itself. */
+export function turnOf(node: NodeRef | undefined, from: Sender | undefined): number | undefined {
+  return node && isSameNode(from, node) ? from?.turn : undefined;
+}
+
+/**
+ * That a write may go ahead with no notice: the owner never held the record, or is the sender and has not written
+ * since, or would have lost the record by `endsAt` anyway.
+ */
+export function needsNoNotice(from: Sender | undefined, endsAt?: number): Condition {
+  const isLatest = from?.turn === undefined ? undefined : atMost("owner.turn", from.turn);
+  const endsSooner = endsAt === undefined ? undefined : all(not(isOwnedBy(from)), atMost("expiresAt", endsAt));
+  return any(missing("owner.turn"), all(isOwnedBy(from), isLatest), endsSooner);
+}
+
+/** The same, in fewer clauses, for a write whose other conditions show that the sender is the owner. */
+export function isInTurn(turn: number): Condition {
+  return not(above("owner.turn", turn));
+}
+
+function ownerAt(node: NodeRef, turn: number | undefined): RecordItem["owner"] {
+  return turn === undefined ? refOf(node) : { ...refOf(node), turn };
+}
+
+function isLiveAndMeets(now: number, { node, expectedSequence, expectedRevision }: Conditions): Condition {
+  return all(isLive(now), isOwnedBy(node), hasSequence(expectedSequence), hasRevision(expectedRevision));
+}
+
+function expiring(expiresAt: number | undefined): Changes<RecordItem> {
+  return expiresAt === undefined ? {} : { expiresAt, ttl: purgeAfter(expiresAt) };
+}
+
+function ownedBy({ pk, now }: Moment, { node, viewId, turn }: NewOwner): Changes<RecordItem> {
+  return {
+    token: nextRevision(now),
+    owner: ownerAt(node, turn),
+    viewId,
+    since: now,
+    ...ownerEntry("record", pk, node),
+  };
+}
+
+const unowned: Changes<RecordItem> = { owner: REMOVE, token: REMOVE, viewId: REMOVE, since: REMOVE, ...noOwnerEntry };
+
+function revised(now: number): Changes<RecordItem> {
+  return { revision: nextRevision(now), updatedAt: now };
+}
+
+function wholeRecord(at: Moment, content: Content, expiresAt: number, owner?: NewOwner): Changes<RecordItem> {
+  return {
+    ...(owner ? ownedBy(at, owner) : unowned),
+    previous: REMOVE,
+    idle: REMOVE,
+    uris: content.ownerUris ?? owner?.uris ?? [],
+    attrs: flatAttributes(content.attributes ?? {}),
+    ...expiring(expiresAt),
+    ...revised(at.now),
+  };
+}
+
+/** One owner: of racing creates, only the first finds nothing live. */
+export function creating(at: Moment, content: Content, expiresAt: number, owner?: NewOwner): RecordWrite {
+  return {
+    condition: not(isLive(at.now)),
+    changes: { ...wholeRecord(at, content, expiresAt, owner), ...noChanges, sequence: content.sequence ?? 1 },
+  };
+}
+
+/** Expired is absent: an expired record's sequence must not be carried on, so that one case is left to `creating`. */
+export function replacing(
+  at: Moment,
+  content: Content,
+  expiresAt: number,
+  owner?: NewOwner,
+  seen?: RecordItem,
+): RecordWrite {
+  return {
+    condition: content.sequence === undefined ? any(isLive(at.now), missing("sequence")) : undefined,
+    changes: {
+      ...(seen?.owner ? notingChange(seen, at.now, owner?.node, "overridden") : notingDisplaced(at.now)),
+      ...wholeRecord(at, content, expiresAt, owner),
+      sequence: content.sequence ?? plus(storedOr("sequence", 0), 1),
+    },
+  };
+}
+
+/** An owner that writes a record is using it, unless it says otherwise. */
+export function updating(
+  now: number,
+  update: Content & Conditions & { from?: Sender; idle?: boolean },
+  expiresAt: number,
+): RecordWrite {
+  const { node, idle = node && false } = update;
+  const turn = turnOf(node, update.from);
+  return {
+    condition: isLiveAndMeets(now, update),
+    changes: {
+      owner: node && turn !== undefined ? ownerAt(node, turn) : undefined,
+      idle: idle === false ? REMOVE : idle,
+      uris: update.ownerUris,
+      attrs: update.attributes && flatAttributes(update.attributes),
+      sequence: update.sequence ?? plus(storedOr("sequence", 0), 1),
+      ...expiring(expiresAt),
+      ...revised(now),
+    },
+  };
+}
+
+/** One owner: an adoption or a transfer is a compare-and-set on the revision that it was decided from. */
+export function handingOver(
+  at: Moment,
+  item: RecordItem,
+  owner: NewOwner & { why: OwnerChange["why"] },
+  expiresAt?: number,
+): RecordWrite {
+  const { revision } = item;
+  return {
+    condition: isLiveAndMeets(at.now, { expectedRevision: revision }),
+    changes: {
+      previous: storedOr("owner", null),
+      ...notingChange(item, at.now, owner.node, owner.why),
+      ...ownedBy(at, owner),
+      uris: owner.uris,
+      sequence: plus(storedOr("sequence", 0), 1),
+      ...expiring(expiresAt),
+      ...revised(at.now),
+    },
+  };
+}
+
+/** Rising tokens: the tombstone carries the revision on, and the history with it. */
+export function deleting(now: number, conditions: Conditions): RecordWrite {
+  return {
+    condition: isLiveAndMeets(now, conditions),
+    changes: {
+      previous: storedOr("owner", null),
+      ...unowned,
+      ...noChanges,
+      idle: REMOVE,
+      sequence: REMOVE,
+      uris: REMOVE,
+      attrs: REMOVE,
+      updatedAt: REMOVE,
+      expiresAt: REMOVE,
+      ttl: purgeAfter(now),
+      revision: nextRevision(now),
+    },
+  };
+}
