@@ -62,6 +62,6 @@ console.log(lines.filter((line) => /_count.*(joinCluster|moved)|"session"/.test(
 // Prints:
 // tenure_call_seconds_count{operation="joinCluster",code="OK"} 2
 // tenure_handover_seconds_count{reason="moved",moved="true"} 1
-// tenure_states_total{kind="session",state="arriving"} 1
+// tenure_states_total{kind="session",state="loading"} 1
 // tenure_states_total{kind="session",state="running"} 1
 // tenure_states_total{kind="session",state="gone"} 1

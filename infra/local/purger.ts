@@ -1,8 +1,8 @@
 /** What DynamoDB's TTL does, for an engine that has none. */
 import { DeleteCommand, paginateScan } from "@aws-sdk/lib-dynamodb";
+import { Controller } from "../../shared/runtime/controller.ts";
 import { type Runtime, systemRuntime } from "../../shared/runtime/runtime.ts";
 import { ended } from "../../shared/runtime/signals.ts";
-import { Watcher } from "../../shared/runtime/watcher.ts";
 import { type Connection, connectTo } from "../../shared/server/store/client.ts";
 import type { TableNames } from "../../shared/server/store/tables.ts";
 
@@ -38,16 +38,20 @@ export function startPurger(
     }
   }
 
-  const watcher = new Watcher(systemRuntime, { everyMs: PURGE_EVERY_MS, signal, background: true });
-  const purgeBoth = async (): Promise<undefined> => {
-    for (const name of Object.values(tables)) await purge(name).catch(() => {});
-  };
-  if (hasItems) watcher.lookWithin(0);
-  const running = watcher.waitUntil(purgeBoth).catch(() => {});
+  const controller: Controller = new Controller(systemRuntime, {
+    async reconcile() {
+      for (const name of Object.values(tables)) await purge(name).catch(() => {});
+      controller.queueIn(PURGE_EVERY_MS);
+    },
+    backoff: { firstMs: PURGE_EVERY_MS, everyMs: PURGE_EVERY_MS },
+    signal,
+    background: true,
+  });
+  controller.queueIn(hasItems ? 0 : PURGE_EVERY_MS);
   return {
     close() {
       stopped.abort(ended("the stack is closing"));
-      return running.then(close);
+      return controller.settled().then(close);
     },
   };
 }

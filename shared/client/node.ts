@@ -12,17 +12,17 @@ import { aFunction, durationMs, signal } from "./core/arguments.ts";
 import type { Context } from "./core/context.ts";
 import { announce, emitterWith } from "./core/emitter.ts";
 import { printsAs } from "./core/printing.ts";
-import { type Drained, type DrainOptions, type Failover, type FailoverOptions, Fleet } from "./fleet.ts";
-import type { Parting } from "./handover/hand-overs.ts";
+import type { Failover, FailoverOptions } from "./failover/failover.ts";
+import { Fleet } from "./fleet.ts";
+import type { Drained, DrainOptions } from "./handover/drain.ts";
 import type { HeldRecord, NotHeld } from "./holds/held-record.ts";
 import { Hold } from "./holds/hold.ts";
-import { type HoldExistingOptions, type HoldOptions, HoldRegistry } from "./holds/holds.ts";
-import { OwnWrites } from "./holds/own-writes.ts";
+import type { HoldExistingOptions, HoldOptions } from "./holds/holds.ts";
 import { LeaseRegistry } from "./locks/leases.ts";
 import { type LeaseMethods, leaseMethods } from "./locks/methods.ts";
 import { type NodeLeaseOptions, nodeLeaseFields } from "./locks/options.ts";
 import { type RecordMethods, recordMethods } from "./records/methods.ts";
-import { createSessions, type SessionOptions, type Sessions } from "./sessions/sessions.ts";
+import type { SessionOptions, Sessions } from "./sessions/sessions.ts";
 import type { PartitionHooks } from "./workers/partitioner.ts";
 import { PartitionRegistry, type Partitions } from "./workers/partitions.ts";
 import { SingletonRegistry, type Singletons } from "./workers/singletons.ts";
@@ -33,7 +33,7 @@ export interface NodeEvents {
   suspended: [reason: TenureError];
   /** A heartbeat was answered after all, and nothing was lost. */
   resumed: [];
-  /** The epoch is dead, and all that it had is lost. The node is joining again. */
+  /** The epoch is dead or was evicted, and has nothing any more. The node is joining again. */
   fenced: [reason: TenureError];
   /** It has joined again, with a new epoch. */
   joined: [];
@@ -120,9 +120,6 @@ export interface TenureNode
   drain(options?: DrainOptions): Promise<Drained>;
 }
 
-/** How the router reaches what is behind a node. */
-export const fleetsOfNodes: WeakMap<object, Fleet> = new WeakMap();
-
 const failoverOptions = z.object({ onAdopt: aFunction, pollMs: z.optional(durationMs) });
 const drainOptions = z.object({ beforeTransfer: z.optional(aFunction), signal });
 
@@ -135,11 +132,9 @@ function defaultsFor(name: OperationName, { node, viewId }: Membership): object 
 
 /** Resolves once the node has had its first look at the cluster. */
 export async function createNode(context: Context, membership: Membership, pollMs: number): Promise<TenureNode> {
-  const holds = new HoldRegistry(context, membership);
   const leases = new LeaseRegistry(context, membership);
-  const writes = new OwnWrites(context, membership, holds);
-  const fleet = new Fleet(context, membership, holds, writes);
-  const { roster, profile } = fleet;
+  const fleet = new Fleet(context, membership);
+  const { holds, roster, profile } = fleet;
   const viewer = new Viewer(roster);
   const workers = new SingletonRegistry(context, membership, { pollMs, yields: () => profile.isCordoned });
   const partitions = new PartitionRegistry({ context, membership, roster, profile, pollMs });
@@ -149,20 +144,19 @@ export async function createNode(context: Context, membership: Membership, pollM
     void fleet.stop();
     leases.abandon(reason);
     membership.stop(reason);
-    fleet.abandon();
     const failures = await Promise.all([workers.windUp(reason.message), partitions.windUp(reason.message)]);
     for (const error of failures.flat()) context.report(error);
   }
 
-  async function depart(parting: Parting, signal: AbortSignal | undefined): Promise<Drained> {
-    profile.withdraw();
-    const steps = [workers.windUp(LEAVING), partitions.windUp(LEAVING), leases.windUp(LEAVING)];
-    const drained = fleet.part(parting);
+  async function depart(transfers: boolean, options: DrainOptions): Promise<Drained> {
+    const { saved, drained } = fleet.leave(transfers, options.beforeTransfer?.bind(options));
+    // Leases go last, since a save may need one.
+    const leasesEnded = failuresOf([saved]).then(() => leases.windUp(LEAVING));
+    const steps = [workers.windUp(LEAVING), partitions.windUp(LEAVING), leasesEnded];
     try {
-      await leaveAfter(context, membership, [...steps, failuresOf([drained])], signal);
+      await leaveAfter(context, membership, [...steps, failuresOf([drained])], options.signal);
     } finally {
       context.closers.delete(close);
-      fleet.abandon();
     }
     return drained;
   }
@@ -178,12 +172,12 @@ export async function createNode(context: Context, membership: Membership, pollM
     options?: HoldOptions,
   ): Promise<HeldRecord | NotHeld | null> {
     const found = await holds.hold(claim, key, options);
-    return found instanceof Hold ? found.face : found;
+    return found instanceof Hold ? found.handle : found;
   }
 
   const node = emitterWith<TenureNode>(
     {
-      ...recordMethods(context, writes, (name) => defaultsFor(name, membership)),
+      ...recordMethods(context, fleet.calls, (name) => defaultsFor(name, membership)),
       ...leaseMethods(leases, context.runtime, nodeLeaseFields),
       cluster: membership.node.cluster,
       nodeId: membership.node.nodeId,
@@ -211,22 +205,22 @@ export async function createNode(context: Context, membership: Membership, pollM
       get isLeaving() {
         return leaving !== undefined;
       },
-      singletons: workers.face,
+      singletons: workers.handle,
       holdRecord: (primaryKey, options) => hold("claimRecord", primaryKey, options) as Promise<HeldRecord | NotHeld>,
       holdExistingRecord: (primaryKey, options) => hold("tryAdoptRecord", primaryKey, options),
-      heldRecord: (primaryKey) => holds.get(primaryKey)?.face,
-      sessions: (options = {}) => createSessions(fleet, options),
+      heldRecord: (primaryKey) => holds.get(primaryKey)?.handle,
+      sessions: (options = {}) => fleet.addSessions(options),
       failover(options) {
         parseFields("failover", failoverOptions, options);
         return fleet.startFailover(options);
       },
       async leave(options) {
-        leaving ??= depart({ transfers: false }, options?.signal);
+        leaving ??= depart(false, { signal: options?.signal });
         await leaving;
       },
       async drain(options = {}) {
         parseFields("drain", drainOptions, options);
-        leaving ??= depart({ transfers: true, beforeTransfer: options.beforeTransfer?.bind(options) }, options.signal);
+        leaving ??= depart(true, options);
         return leaving;
       },
     },
@@ -234,7 +228,6 @@ export async function createNode(context: Context, membership: Membership, pollM
   );
   membership.onChange((change, reason) => announce(node, change, reason ? [reason] : [], context.report));
   context.closers.add(close);
-  fleetsOfNodes.set(node, fleet);
   await roster.ready;
   let shown: View | undefined = viewer.view;
   roster.onChange(() => {

@@ -50,7 +50,13 @@ export interface JoinOptions {
   signal?: AbortSignal;
 }
 
-const { requestId: _, listens: _listens, runs: _runs, ...joinFields } = nodeOperations.joinCluster.input().shape;
+const {
+  requestId: _,
+  listens: _listens,
+  runs: _runs,
+  protocol: _protocol,
+  ...joinFields
+} = nodeOperations.joinCluster.input().shape;
 export const joinOptions = z.object({
   ...joinFields,
   cluster: z.optional(id),

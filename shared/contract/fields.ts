@@ -71,28 +71,6 @@ export function prefixOf(maxBytes: number): z.ZodMiniString<string> {
 
 export const prefix = prefixOf(limits.idBytes);
 
-/** Fields that the first release refuses, and without which a write does the same to its key, and a listing only gives more. */
-export const hints = [
-  "from",
-  "listens",
-  "idle",
-  "runs",
-  "load",
-  "since",
-  "nodeIds",
-  "cached",
-  "share",
-  "termOnly",
-  "bind",
-  "history",
-  "reason",
-  "by",
-] as const;
-
-export function withoutHints<Fields extends object>(input: Fields): Fields {
-  return Object.fromEntries(Object.entries(input).filter(([field]) => !hints.some((hint) => hint === field))) as Fields;
-}
-
 const additionalKeys = distinct(key, limits.additionalKeys).check(
   z.refine((keys) => totalBytes(keys) <= limits.additionalKeysBytes, {
     error: "must be at most 128 KiB together",

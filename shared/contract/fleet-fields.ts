@@ -55,6 +55,8 @@ export const runs = z.strictObject(
   {
     sessions: listOf(z.strictObject({ prefix, weight: z.optional(weight) }, anObject), limits.prefixes),
     adopts: flag,
+    /** It is handing everything over, and takes nothing. */
+    leaving: flag,
     partitions: listOf(partitionSet, limits.partitionSets),
   },
   anObject,

@@ -2,6 +2,12 @@ const KIB = 1024;
 export const HOUR_MS = 3_600_000;
 export const DAY_MS = 24 * HOUR_MS;
 
+/** Kept: the `expiresAt` of a record that does not expire. It is the last second of 9999, so that it is still a date. */
+export const NEVER = 253_402_300_799_000;
+
+/** Rises whenever a node's client comes to need something new of the functions. */
+export const PROTOCOL = 2;
+
 export const limits = {
   keyBytes: 512,
   idBytes: 128,

@@ -1,13 +1,14 @@
 import * as z from "zod/mini";
 import { batchOf, cluster, counter, flag, heartbeatTimeoutMs, id, integer, node, paging, uris } from "./fields.ts";
 import { labels, load, runs, share } from "./fleet-fields.ts";
-import { defaults, limits } from "./limits.ts";
+import { defaults, limits, PROTOCOL } from "./limits.ts";
 import { cursor, type Definition, input, result } from "./operation.ts";
 import { nodeInfo, nodeRef } from "./shapes.ts";
 
 const named = { cluster, nodeId: id };
 /** How many notices the epoch has been sent. Only a node that listens has the count. */
 const notices = z.optional(z.int());
+const protocol = counter.check(z.lte(PROTOCOL, { error: "is newer than this deployment: deploy Tenure first" }));
 const described = result({ node: z.nullable(nodeInfo) });
 
 export const nodeOperations = {
@@ -24,6 +25,7 @@ export const nodeOperations = {
         listens: flag,
         labels: z.optional(labels),
         runs: z.optional(runs),
+        protocol: z.optional(protocol),
       }),
     result: () => result({ node: nodeRef, viewId: z.int(), expiresAt: z.int(), notices }),
     refusals: ["NODE_ID_IN_USE", "SUPERSEDED"],

@@ -6,6 +6,10 @@ import { cursor, type Definition, input, result } from "./operation.ts";
 import { adoptionOutcome, claimOutcome, ownerChange, ownershipRecord as record, transferReason } from "./shapes.ts";
 
 const write = { primaryKey: key, ...content, node: z.optional(node), ...sentBy };
+const keptOrExpiring = z.refine<{ keep?: boolean; ttlMs?: number }>(({ keep, ttlMs }) => !keep || ttlMs === undefined, {
+  path: ["ttlMs"],
+  error: "cannot be given with keep, since a kept record does not expire",
+});
 const reason = z.optional(
   z.enum(transferReason.options, { error: `must be one of ${transferReason.options.join(", ")}` }),
 );
@@ -18,7 +22,7 @@ export const recordOperations = {
     summary: "Create a record, only if it is absent.",
     home: "records",
     access: "use",
-    input: () => input(write),
+    input: () => input({ ...write, keep: flag }).check(keptOrExpiring),
     result: () => result({ record }),
     refusals: ["RECORD_EXISTS", "NODE_FENCED", "SUPERSEDED"],
   },
@@ -35,7 +39,8 @@ export const recordOperations = {
     home: "records",
     access: "use",
     input: () =>
-      input({ ...write, ...expected, idle: flag }).check(
+      input({ ...write, ...expected, idle: flag, keep: flag }).check(
+        keptOrExpiring,
         z.refine((update) => (update.expectedSequence ?? update.expectedRevision ?? update.node) !== undefined, {
           error: "updateRecord needs expectedSequence, expectedRevision or node; storeRecord writes with no condition",
         }),

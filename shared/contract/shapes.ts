@@ -60,11 +60,12 @@ export const ownershipRecord = z.object({
   updatedAt: int,
   expiresAt: int,
   idle: z.optional(z.boolean()),
+  kept: z.optional(z.boolean()),
 });
 /** A key, its owner and its content. `owner.token` is the fencing token. */
 export type OwnershipRecord = z.output<typeof ownershipRecord>;
 
-export const transferReason = z.enum(["drained", "moved", "rebalanced", "overridden"]);
+export const transferReason = z.enum(["drained", "moved", "rebalanced", "refused", "overridden"]);
 const party = z.nullable(z.object({ nodeId: text, epoch: int }));
 
 export const ownerChange = z.object({

@@ -1,9 +1,9 @@
 /** What follows from a node's state. The dashboard's page imports this, so it brings no schema with it. */
 import type { NodeInfo } from "./shapes.ts";
 
-/** Whether a node can be given work. One that was evicted is alive until its deadline, but is certain to die. */
-export function canTakeWork({ state, evictedAt }: NodeInfo): boolean {
-  return state === "alive" && evictedAt === undefined;
+/** Whether a node can be given work. One that was evicted, or is leaving, is still alive, but is certain to go. */
+export function canTakeWork({ state, evictedAt, runs }: Pick<NodeInfo, "state" | "evictedAt" | "runs">): boolean {
+  return state === "alive" && evictedAt === undefined && !runs?.leaving;
 }
 
 /** The epochs of one node ID that are dead or silent, and from when. */

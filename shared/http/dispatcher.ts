@@ -1,6 +1,6 @@
 import type { IncomingMessage } from "node:http";
-import { DEFAULT_WAIT_MS, type Directory, type NewSession } from "../client/sessions/directory.ts";
-import type { LocalSession } from "../client/sessions/local-session.ts";
+import { DEFAULT_WAIT_MS, type NewSession } from "../client/sessions/seeker.ts";
+import type { Entrance } from "../client/sessions/sessions.ts";
 import { isRefusal, willPass } from "../contract/errors.ts";
 import type { OwnershipRecord } from "../contract/shapes.ts";
 import { Countdown } from "../runtime/countdown.ts";
@@ -14,8 +14,6 @@ import type { OwnerTls, Route } from "./upstream.ts";
 
 /** A stale route, and then a session that moves twice while its request is on the way. Any more is a loop. */
 const MOST_HOPS = 4;
-/** For `routeSessions(node)`. */
-const MOST_HOPS_UNMANAGED = 2;
 /** How often a request looks again for an owner that cannot be reached. */
 const LONGEST_POLL_MS = 1000;
 /** Past this, a request is refused at once, so that a flood takes bounded memory. */
@@ -40,12 +38,11 @@ export class Dispatcher {
   readonly waiting = new Set<AbortController>();
 
   constructor(
-    private readonly directory: Directory,
+    private readonly entrance: Entrance,
     private readonly options: DispatchOptions,
   ) {
-    const { context, membership } = directory.fleet;
-    const lastingAfterMs = membership.input.heartbeatTimeoutMs + 2000;
-    this.routes = new Routes({ context, tls: options.tls, waitsForFence: directory.isManaged, lastingAfterMs });
+    const { context, heartbeatTimeoutMs } = entrance;
+    this.routes = new Routes({ context, tls: options.tls, lastingAfterMs: heartbeatTimeoutMs + 2000 });
   }
 
   /** Never rejects. */
@@ -61,7 +58,7 @@ export class Dispatcher {
       if (outcome !== "answered") exchange.refuse(outcome);
     } catch (error) {
       const mayPass = isRefusal(error) || willPass(error) || error === refusals.moving;
-      if (!mayPass) this.directory.fleet.context.report(error);
+      if (!mayPass) this.entrance.context.report(error);
       exchange.refuse(mayPass ? refusals.moving : refusals.failed);
     }
   }
@@ -73,15 +70,13 @@ export class Dispatcher {
     wasRepeated: boolean,
   ): Promise<"answered" | Refusal> {
     if (this.waiting.size >= MOST_WAITING) return refusals.moving;
-    const { directory, options, waiting } = this;
-    const { runtime } = directory.fleet.context;
+    const { entrance, options, waiting } = this;
+    const { runtime } = entrance.context;
     const { request } = exchange;
     const stop = new AbortController();
     const { signal } = stop;
     const stopListening = exchange.onHangUp(() => stop.abort(refusals.moving));
     const moving = Countdown.start(runtime, options.waitMs ?? DEFAULT_WAIT_MS);
-    // Given a node, the router answers at once for an owner that is silent.
-    const silent = directory.isManaged || options.waitMs !== undefined ? moving : Countdown.start(runtime, 0);
     let repeats = wasRepeated ? 1 : 0;
     let create: Promise<NewSession | undefined> | undefined;
 
@@ -96,12 +91,12 @@ export class Dispatcher {
     const look = async (): Promise<"answered" | Refusal | undefined> => {
       create ??= (async () => options.create?.(request))();
       const seeking = { create: (await create) ?? true, waitMs: Math.max(0, moving.remainingMs), signal };
-      const found = await directory.seek(key, seeking, (local: LocalSession) => exchange.serve(local));
+      const found = await entrance.seeker.seek(key, seeking, exchange.serve);
       if (found.here) return "answered";
       if (!found.record) return refusals.noSession;
       const redirect = hopsOf(request) === 0 && (await options.onElsewhere?.(request, found.record));
       if (redirect) return redirection(redirect);
-      if (hopsOf(request) >= (directory.isManaged ? MOST_HOPS : MOST_HOPS_UNMANAGED)) return refusals.moving;
+      if (hopsOf(request) >= MOST_HOPS) return refusals.moving;
       const route = this.routes.learn(found.record);
       return route ? send(route) : refusals.noAddress;
     };
@@ -110,7 +105,7 @@ export class Dispatcher {
     try {
       await doubted?.owner.read();
       const cached = doubted?.owner.isTrusted ? await send(doubted) : undefined;
-      const watcher = new Watcher(runtime, { ...backingOff(LONGEST_POLL_MS), deadline: silent, signal });
+      const watcher = new Watcher(runtime, { ...backingOff(LONGEST_POLL_MS), deadline: moving, signal });
       return cached ?? (await watcher.until(look)) ?? refusals.moving;
     } finally {
       waiting.delete(stop);

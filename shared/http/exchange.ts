@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Duplex } from "node:stream";
-import type { LocalSession } from "../client/sessions/local-session.ts";
+import type { Admission } from "../client/sessions/seeker.ts";
 import type { Forwarding } from "./forward.ts";
 import { hopsOf, ROUTE_HEADER } from "./headers.ts";
 import { type Refusal, refuseRequest, refuseUpgrade } from "./refusal.ts";
@@ -11,7 +11,7 @@ import { Tunnel } from "./tunnel.ts";
 /** A request or an upgrade whose session is not ready here, and the three things that can become of it. */
 export interface Exchange {
   readonly request: IncomingMessage;
-  serve(local: LocalSession): void;
+  serve(admission: Admission): void;
   forward(forwarding: Forwarding): void;
   refuse(refusal: Refusal): void;
   /** Calls `listener` if the client hangs up. Returns the function that stops listening. */

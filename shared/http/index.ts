@@ -1,5 +1,5 @@
 /** `tenure/http`: routing for Node's `http` server, and so for any framework that runs on it. */
 
-export type { NewSession } from "../client/sessions/directory.ts";
+export type { NewSession } from "../client/sessions/seeker.ts";
 export type { Redirect } from "./refusal.ts";
-export { type RouterOptions, type RoutingOptions, routeSessions, type SessionRouter } from "./router.ts";
+export { type RoutingOptions, routeSessions, type SessionRouter } from "./router.ts";

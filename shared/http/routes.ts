@@ -1,26 +1,26 @@
 import { LRUCache } from "lru-cache";
 import type { NodeRef, OwnershipRecord } from "../contract/shapes.ts";
-import { type Open, Owner, type Route, type Watchfulness } from "./upstream.ts";
+import { type Open, type Route, Upstream, type Watchfulness } from "./upstream.ts";
 
 const CACHED_ROUTES = 100_000;
 const KNOWN_OWNERS = 5000;
-/** An owner on the first release does not say when a route is stale, and only passes its requests on. */
+/** The reply that says that a route is stale can be lost. */
 const ROUTE_LIFE_MS = 5 * 60_000;
 
 /** Where sessions were last found. A stale route is safe, since a node serves only what it holds. */
 export class Routes {
-  private readonly owners: LRUCache<string, Owner, NodeRef>;
+  private readonly owners: LRUCache<string, Upstream, NodeRef>;
   private readonly byKey: LRUCache<string, Route>;
-  private readonly nobody: Owner;
+  private readonly nobody: Upstream;
 
   constructor(settings: Watchfulness) {
     const { runtime } = settings.context;
-    this.nobody = new Owner(settings);
+    this.nobody = new Upstream(settings);
     const sizeCalculation = (): number => 1;
     this.owners = new LRUCache({
       maxSize: KNOWN_OWNERS,
       sizeCalculation,
-      memoMethod: (_id, _stale, { context }) => new Owner(settings, context),
+      memoMethod: (_id, _stale, { context }) => new Upstream(settings, context),
     });
     this.byKey = new LRUCache({
       maxSize: CACHED_ROUTES,

@@ -5,8 +5,8 @@ import type { SecureContextOptions } from "node:tls";
 import type { Context } from "../client/core/context.ts";
 import { printable, quote, TenureError } from "../contract/errors.ts";
 import type { NodeRef } from "../contract/shapes.ts";
+import { Controller } from "../runtime/controller.ts";
 import { Countdown, Stopwatch } from "../runtime/countdown.ts";
-import { Watcher } from "../runtime/watcher.ts";
 
 /** Under Node's own five seconds, so that the owner does not close a connection just as it is reused. */
 const IDLE_CONNECTION_MS = 4000;
@@ -21,8 +21,6 @@ export type OwnerTls = Pick<SecureContextOptions, "ca" | "cert" | "key" | "passp
 export interface Watchfulness {
   context: Context;
   tls: OwnerTls | undefined;
-  /** Whether a node that is only late keeps its connections. After an outage every node is, and may yet resume. */
-  waitsForFence: boolean;
   /** Failures that go on for longer than this are not those of a node that has died. */
   lastingAfterMs: number;
 }
@@ -34,7 +32,7 @@ export interface Open {
 
 /** One address of one owner. */
 export interface Route {
-  readonly owner: Owner;
+  readonly owner: Upstream;
   readonly url: URL;
   request(method: string | undefined, path: string, headers: string[]): http.ClientRequest;
 }
@@ -47,7 +45,7 @@ export function isLasting(error: unknown): boolean {
  * One epoch of a peer, as a router knows it. A frozen owner still accepts connections, and would keep them open for
  * good. A time limit cannot tell that from a long poll, but its heartbeat can, for one read at each of its deadlines.
  */
-export class Owner {
+export class Upstream {
   readonly open = new Set<Open>();
   /** Its epoch is dead, or it has said that it is closing. */
   isOver = false;
@@ -55,7 +53,7 @@ export class Owner {
   private trust: Countdown | undefined;
   private hasBeenRead = false;
   private reading: Promise<boolean> | undefined;
-  private isWatched = false;
+  private readonly watch: Controller;
   private failing: { since: Stopwatch; wasReported: boolean } | undefined;
   private readonly agents = new Map<string, http.Agent>();
   private readonly routes = new Map<string, Route>();
@@ -63,7 +61,10 @@ export class Owner {
   constructor(
     private readonly settings: Watchfulness,
     private readonly node?: NodeRef,
-  ) {}
+  ) {
+    const backoff = { firstMs: FIRST_LOOK_MS, everyMs: FIRST_LOOK_MS };
+    this.watch = new Controller(settings.context.runtime, { reconcile: () => this.look(), backoff, background: true });
+  }
 
   get isTrusted(): boolean {
     return !this.isOver && (this.trust?.remainingMs ?? 0) > 0;
@@ -115,7 +116,8 @@ export class Owner {
           this.trust = Countdown.start(runtime, leftMs);
           this.hasBeenRead = true;
           if (isDead) this.letGo();
-          return leftMs <= 0 && (isDead || !this.settings.waitsForFence);
+          // A node that is only late keeps its connections. After an outage every node is, and may yet resume.
+          return leftMs <= 0 && isDead;
         },
         () => false,
       )
@@ -127,7 +129,7 @@ export class Owner {
 
   add(open: Open): void {
     this.open.add(open);
-    if (!this.isWatched) void this.watch();
+    if (this.watch.size === 0) this.watch.queueIn(FIRST_LOOK_MS);
   }
 
   /** Closes the connections that are not in use, so that the owner never closes one just as it is reused. */
@@ -152,17 +154,11 @@ export class Owner {
     context.report(new TenureError("UNAVAILABLE", text, { cause: Object.assign(new Error(message), { code }) }));
   }
 
-  private async watch(): Promise<void> {
-    const { caller, runtime } = this.settings.context;
-    const watcher = new Watcher(runtime, { everyMs: Number.POSITIVE_INFINITY, background: true });
-    this.isWatched = true;
-    await watcher.lookWithin(FIRST_LOOK_MS).waitUntil(async () => {
-      const isKnownAlive = (): boolean => this.hasBeenRead && (this.trust?.remainingMs ?? 0) > 0;
-      if (this.open.size > 0 && !isKnownAlive() && (await this.read()))
-        for (const open of [...this.open]) open.abandon();
-      watcher.lookWithin(isKnownAlive() ? (this.trust?.remainingMs ?? 0) : FIRST_LOOK_MS);
-      this.isWatched = this.open.size > 0 && caller.isOpen;
-      return !this.isWatched;
-    });
+  private async look(): Promise<void> {
+    const aliveForMs = (): number => (this.hasBeenRead ? (this.trust?.remainingMs ?? 0) : 0);
+    if (this.open.size > 0 && aliveForMs() <= 0 && (await this.read()))
+      for (const open of [...this.open]) open.abandon();
+    if (this.open.size > 0 && this.settings.context.caller.isOpen)
+      this.watch.queueIn(aliveForMs() > 0 ? aliveForMs() : FIRST_LOOK_MS);
   }
 }

@@ -14,11 +14,7 @@ export class Stopwatch {
   }
 
   get elapsedMs(): number {
-    return this.elapsedAt(this.clock.now(), this.clock.monotonic());
-  }
-
-  elapsedAt(wall: number, monotonic: number): number {
-    return Math.max(wall - this.wall, monotonic - this.monotonic);
+    return Math.max(this.clock.now() - this.wall, this.clock.monotonic() - this.monotonic);
   }
 }
 
@@ -34,9 +30,5 @@ export class Countdown {
 
   get remainingMs(): number {
     return this.totalMs - this.since.elapsedMs;
-  }
-
-  isOverAt(wall: number, monotonic: number): boolean {
-    return this.since.elapsedAt(wall, monotonic) >= this.totalMs;
   }
 }

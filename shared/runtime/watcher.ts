@@ -26,7 +26,24 @@ export function backingOff(everyMs: number): Pace {
   return { firstMs: 20, everyMs, jitter: 0.5 };
 }
 
-/** Look, wait, look again. Looks never overlap. */
+/** Repeats the attempt for as long as `mayPass` its failure, and rejects with the last once the deadline has passed. */
+export async function retrying(
+  runtime: Runtime,
+  deadline: Countdown,
+  attempt: () => Promise<unknown>,
+  mayPass: (error: unknown) => boolean,
+): Promise<void> {
+  let failure: unknown;
+  const tolerate = (error: unknown): false => {
+    if (!mayPass(error)) throw error;
+    failure = error;
+    return false;
+  };
+  const watcher = new Watcher(runtime, { ...backingOff(1000), deadline });
+  if (!(await watcher.until(() => attempt().then(() => true, tolerate)))) throw failure;
+}
+
+/** One caller's wait for something: look, wait, look again. Work that nobody waits for belongs to a `Controller`. */
 export class Watcher {
   private stepMs: number;
   private soonestMs = Number.POSITIVE_INFINITY;
@@ -58,16 +75,6 @@ export class Watcher {
   async waitUntil<T>(look: Look<T>): Promise<T | undefined> {
     await this.wait();
     return this.until(look);
-  }
-
-  /** Looks until the signal aborts, and then resolves. A look that fails goes to `onFailure`, and is made again. */
-  async keepLooking(look: () => Promise<unknown>, onFailure?: (error: unknown) => void): Promise<void> {
-    const tolerate = (error: unknown): unknown => this.watching.signal?.aborted || onFailure?.(error);
-    await this.until(() =>
-      look()
-        .catch(tolerate)
-        .then(() => false),
-    ).catch(() => {});
   }
 
   /** Makes the next wait no longer than this, with no jitter: for a moment at which something is known to change.

@@ -58,12 +58,12 @@ describe("rebalance", () => {
   });
 
   test("no round leaves a receiver with more than its sender", () => {
-    const standing = fc.record({ count: fc.nat(500), weight: fc.constantFrom(0.5, 1, 1, 3) });
+    const standing = fc.record({ count: fc.nat(500), share: fc.integer({ min: 1, max: 500 }) });
     const property = fc.property(standing, fc.array(standing, { maxLength: 4 }), fc.nat(99), (own, peers, luck) => {
       let left = own.count;
       for (const [at, moves] of movesFor(own, peers, () => luck / 100).entries()) {
         left -= moves;
-        if (moves > 0) expect((peers[at].count + moves) / peers[at].weight).toBeLessThanOrEqual(left / own.weight);
+        if (moves > 0) expect((peers[at].count + moves) / peers[at].share).toBeLessThanOrEqual(left / own.share);
       }
     });
     fc.assert(property, { seed: 1 });

@@ -69,7 +69,7 @@ httpTest("a node, its sessions and its workers publish their changes of state", 
   const of = (wanted: string) => states.flatMap(({ kind, state }) => (kind === wanted ? state : []));
   expect({ node: of("node"), session: of("session"), worker: of("worker") }).toEqual({
     node: ["alive", "suspended"],
-    session: ["arriving", "running", "gone"],
+    session: ["loading", "running", "gone"],
     worker: ["holding", "active", "holding"],
   });
 });

@@ -183,7 +183,7 @@ describe("drain", () => {
     const [a, b] = [await fleet.member("a"), await fleet.member("b"), await fleet.member("c")];
     await Promise.all(keys(4).map((key) => a.node.holdRecord(key)));
     a.wire.inject("transferRecords", (deliver) => b.node.leave().then(deliver), always);
-    expect(await a.node.drain()).toEqual({ transferred: 4, remaining: 0 });
+    expect(await a.node.drain()).toEqual({ transferred: 4, remaining: 0, unsaved: [] });
     expect(await ownedBy(fleet, "c")).toEqual(keys(4));
   });
 

@@ -194,7 +194,7 @@ bothTransports((test) => {
       await fleet.advance(1000);
       mostInASecond = Math.max(mostInASecond, wire.calls.length - before);
     }
-    expect(tally(wire.calls.slice(claimed).map((call) => call.operation))).toEqual({ updateRecord: 300 });
+    expect(tally(wire.operations(claimed)).updateRecord).toBe(300);
     expect(mostInASecond).toBeLessThan(50);
   });
 

@@ -27,7 +27,7 @@ async function everythingGiven(fleet: Fleet) {
     locker: tenure.locker(),
     singletons: node.singletons,
     failover: node.failover({ onAdopt: () => {} }),
-    router: routeSessions(node, { keyOf: () => "k" }),
+    router: routeSessions(node.sessions({ prefix: "room" }), { keyOf: () => "k" }),
     signal: node.signal,
   };
 }

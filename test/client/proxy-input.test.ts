@@ -57,7 +57,7 @@ async function peerOfRawOwner(fleet: Fleet) {
   );
   const joined = await fleet.raw("joinCluster", { nodeId: "owner", uris: [url] });
   await fleet.raw("createRecord", { primaryKey: "room", node: joined.node });
-  const router = routeSessions((await fleet.member("peer")).node, { keyOf: () => "room" });
+  const router = routeSessions((await fleet.member("peer")).node.sessions(), { keyOf: () => "room" });
   const server = createServer((request, response) => router(request, response, () => response.end("served here")));
   server.on("upgrade", (request, socket, head) => router.upgrade(request, socket, head, () => socket.destroy()));
   return { owner, port: (await listen(server)).port };

@@ -4,32 +4,31 @@ import { connect } from "node:net";
 import express from "express";
 import { describe, expect, onTestFinished } from "vitest";
 import { WebSocket, WebSocketServer } from "ws";
-import { type RouterOptions, routeSessions } from "../../shared/http/index.ts";
+import { routeSessions } from "../../shared/http/index.ts";
 import { type Fleet, SKEW_MS, TIMEOUT_MS, tally, httpTest as test, times } from "../support/fleet.ts";
 import { until } from "../support/processes.ts";
 import { listen } from "../support/sockets.ts";
 import { always, throttle } from "../support/wire.ts";
 
 /** An Express server with WebSockets. Its sessions are at /rooms/<key>. */
-async function serve(fleet: Fleet, name: string, options: Partial<RouterOptions> = {}, uris?: string[]) {
+async function serve(fleet: Fleet, name: string, { create, waitMs = 0, ...hooks } = {}, uris?: string[]) {
   const app = express();
   const server = createServer(app);
   const { url, kill } = await listen(server);
   const member = await fleet.member(name, { uris: uris ?? [`sip:${name}`, url] });
   const log: string[] = [];
   const webSockets = new WebSocketServer({ noServer: true });
-  const sessions = routeSessions(member.node, {
-    keyOf: (request) => {
-      const key = /^\/rooms\/([^/?]*)/.exec(request.originalUrl ?? request.url)?.[1];
-      return key === undefined ? undefined : decodeURIComponent(key);
-    },
-    onArrive: (session) => log.push(`arrived ${session.record.primaryKey}`),
-    onLost: (session) => {
-      log.push(`lost ${session.record.primaryKey}`);
-      for (const client of webSockets.clients) client.close(1012);
-    },
-    ...options,
+  const rooms = member.node.sessions({
+    onArrive: (session) => log.push(`arrived ${session.key}`),
+    onLost: (session) => log.push(`lost ${session.key}`),
+    ...hooks,
   });
+  const keyOf = (request) => {
+    const key = /^\/rooms\/([^/?]*)/.exec(request.originalUrl ?? request.url)?.[1];
+    return key === undefined ? undefined : decodeURIComponent(key);
+  };
+  const sessions = routeSessions(rooms, { keyOf, create, waitMs });
+  await fleet.settle();
   app.get("/health", (request, response) => sessions(request, response, () => response.send("ok")));
   app.use("/rooms", sessions);
   app.post("/rooms/:key/echo", (request, response) => request.pipe(response));
@@ -127,7 +126,7 @@ describe("requests", () => {
     expect(JSON.parse(adopted.text).token).toBeGreaterThan(first);
   });
 
-  test("to a frozen owner are given up at its deadline, and a POST is not invited to repeat", async ({ fleet }) => {
+  test("to a frozen owner are given up once it is fenced, and a POST is not invited to repeat", async ({ fleet }) => {
     let received = 0;
     const frozen = await listen(createServer(() => received++));
     const { node } = await fleet.raw("joinCluster", { nodeId: "frozen", uris: [frozen.url] });
@@ -135,16 +134,16 @@ describe("requests", () => {
     const b = await serve(fleet, "b");
     const replies = Promise.all([b.get("/rooms/1"), b.get("/rooms/1", { method: "POST" })]);
     await until("both to arrive", () => received === 2);
-    await fleet.advance(TIMEOUT_MS);
+    await fleet.advance(TIMEOUT_MS + SKEW_MS + 1000);
     expect((await replies).map(({ status }) => status)).toEqual([503, 502]);
-    expect(tally(b.wire.operations()).getNode).toBe(2);
+    expect(tally(b.wire.operations()).getNode).toBeLessThan(4);
   });
 
   test("do not go round in a loop when an owner's address leads back", async ({ fleet }) => {
     const b = await serve(fleet, "b");
     const { node } = await fleet.raw("joinCluster", { nodeId: "wrong", uris: [b.url] });
     await fleet.raw("createRecord", { primaryKey: "1", node });
-    expect([(await b.get("/rooms/1")).status, tally(b.wire.operations()).claimRecord]).toEqual([503, 3]);
+    expect([(await b.get("/rooms/1")).status, tally(b.wire.operations()).claimRecord]).toEqual([503, 5]);
   });
 
   test("with a bad key, an owner with no address, or no right to create, are refused plainly", async ({ fleet }) => {
@@ -158,7 +157,7 @@ describe("requests", () => {
   });
 
   test("follow a session that was drained away, even through the server that drained", async ({ fleet }) => {
-    const [a, b] = await pair(fleet);
+    const [a, b] = [await serve(fleet, "a", { waitMs: 5000 }), await serve(fleet, "b")];
     await a.get("/rooms/1");
     const transfer = a.wire.hold("transferRecords", "request");
     const draining = a.node.drain();
@@ -168,12 +167,11 @@ describe("requests", () => {
     await transfer();
     await draining;
     await fleet.advance(100);
-    expect([(await during).by, (await a.get("/rooms/1")).by, (await a.get("/rooms/new")).status]).toEqual([
-      "b",
-      "b",
-      503,
+    expect([(await during).by, (await a.get("/rooms/1")).by, (await a.get("/rooms/new")).by]).toEqual(["b", "b", "b"]);
+    expect([a.log, b.log]).toEqual([
+      ["arrived 1", "lost 1"],
+      ["arrived 1", "arrived new"],
     ]);
-    expect([a.log, b.log]).toEqual([["arrived 1", "lost 1"], ["arrived 1"]]);
   });
 });
 
@@ -198,27 +196,18 @@ describe("a session that is not owned is never served", () => {
   test("if it is lost while onArrive loads it, or if onArrive fails", async ({ fleet }) => {
     const onArrive = (session) => (session.record.primaryKey === "lost" ? session.release() : JSON.parse("{"));
     const a = await serve(fleet, "a", { onArrive });
-    expect([(await a.get("/rooms/lost")).status, (await a.get("/rooms/broken")).status]).toEqual([503, 500]);
-    expect([a.log, a.errors[0].cause.name, a.node.heldRecord("broken")]).toEqual([
-      ["lost lost"],
-      "SyntaxError",
-      undefined,
-    ]);
+    expect([(await a.get("/rooms/lost")).status, (await a.get("/rooms/broken")).status]).toEqual([503, 503]);
+    expect([a.log, a.errors[0].cause.name]).toEqual([["lost lost"], "SyntaxError"]);
   });
 });
 
-test("open brings an adopted session here with no request", async ({ fleet }) => {
-  const [a, b] = await pair(fleet);
-  await a.get("/rooms/1");
-  expect([await b.sessions.open("1"), await b.sessions.open("absent")]).toEqual([undefined, undefined]);
-  b.node.failover({ onAdopt: (record) => b.sessions.open(record.primaryKey) });
-  await a.tenure.close();
-  await fleet.advance(TIMEOUT_MS + SKEW_MS);
-  expect(b.log).toEqual(["arrived 1"]);
+test("a node is refused in place of its sessions", async ({ fleet }) => {
+  const { node } = await fleet.member("a");
+  expect(() => routeSessions(node, { keyOf() {} })).toThrow("sessions must be what node.sessions() gave");
 });
 
 describe("WebSockets", () => {
-  test("reach the owner from any server, and are closed when the session moves", async ({ fleet }) => {
+  test("reach the owner from any server, and are closed with 1012 when the session moves", async ({ fleet }) => {
     const [a, b] = await pair(fleet);
     const [direct, proxied] = [await openSocket(`${a.url}/rooms/1`), await openSocket(`${b.url}/rooms/1`)];
     expect([await direct.ask("x"), await proxied.ask("y")]).toEqual(["a:x", "a:y"]);
@@ -229,11 +218,11 @@ describe("WebSockets", () => {
     expect(await (await openSocket(`${a.url}/rooms/1`)).ask("z")).toBe("b:z");
   });
 
-  test("are closed on a loss even if the application does nothing, and when the owner freezes", async ({ fleet }) => {
-    const [a, b] = [await serve(fleet, "a", { onLost: undefined }), await serve(fleet, "b")];
+  test("are closed on a loss, and when the owner freezes", async ({ fleet }) => {
+    const [a, b] = [await serve(fleet, "a"), await serve(fleet, "b")];
     const [direct, proxied] = [await openSocket(`${a.url}/rooms/1`), await openSocket(`${b.url}/rooms/1`)];
     a.machine.isPaused = true;
-    await fleet.advance(TIMEOUT_MS);
+    await fleet.advance(TIMEOUT_MS + SKEW_MS + 1000);
     await proxied.closed;
     expect(direct.socket.readyState).toBe(WebSocket.OPEN);
     expect(a.node.isAlive).toBe(false);

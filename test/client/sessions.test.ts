@@ -1,27 +1,10 @@
 import { inspect } from "node:util";
 import { describe, expect } from "vitest";
-import { counters } from "../support/counters.ts";
-import { type Fleet, HOUR_MS, SKEW_MS, TIMEOUT_MS, tally, httpTest as test, times } from "../support/fleet.ts";
+import { counters, gate, never, pair, server } from "../support/counters.ts";
+import { type Fleet, SKEW_MS, TIMEOUT_MS, tally, httpTest as test, times } from "../support/fleet.ts";
 import { always, everything, hang, loseRequest, throttle } from "../support/wire.ts";
 
 const GRACE_MS = 10_000;
-const never = () => new Promise(() => {});
-
-async function server(fleet: Fleet, nodeId: string, options = {}) {
-  const member = await fleet.member(nodeId);
-  return { ...member, ...counters(member.node, options) };
-}
-
-const pair = async (fleet: Fleet, options = {}) => ({
-  a: await server(fleet, "a", options),
-  b: await server(fleet, "b", options),
-});
-
-function gate() {
-  let open = () => {};
-  const opened = new Promise<void>((resolve) => (open = resolve));
-  return { opened, open };
-}
 
 describe("run", () => {
   test("creates a session once, then costs no call, and names the owner on other nodes", async ({ fleet }) => {
@@ -161,7 +144,6 @@ describe("Clean hand-over", () => {
 
 describe("No overlap, for a node's own writes", () => {
   const writes = {
-    transferRecords: (node) => node.transferRecords(["k"], "b"),
     deleteRecord: (node) => node.deleteRecord("k"),
     storeRecord: (node) => node.storeRecord("k", { node: undefined }),
   };
@@ -186,6 +168,17 @@ describe("No overlap, for a node's own writes", () => {
     a.wire.inject(name, loseRequest, always);
     await expect(fleet.run(writes[name](a.node))).rejects.toMatchObject({ code: "OUTCOME_UNKNOWN" });
     expect((await fleet.run(a.add("k"))).here).toBe(true);
+    await land();
+    expect((await a.node.retrieveRecord("k"))?.owner?.token).toBe(a.node.heldRecord("k")?.token);
+  });
+
+  test("a transfer, given up on, cannot land on the next hold", async ({ fleet }) => {
+    const { a } = await pair(fleet);
+    await a.add("k");
+    const land = a.wire.hold("transferRecords", "request");
+    a.wire.inject("transferRecords", loseRequest, always);
+    const [{ error }] = await fleet.run(a.node.transferRecords(["k"], "b"));
+    expect([error.code, await fleet.run(a.add("k"))]).toEqual(["OUTCOME_UNKNOWN", { here: true, value: 2 }]);
     await land();
     expect((await a.node.retrieveRecord("k"))?.owner?.token).toBe(a.node.heldRecord("k")?.token);
   });
@@ -279,7 +272,7 @@ describe("outageGraceMs", () => {
 
   async function drainedWhileSuspended(fleet: Fleet, graceMs: number) {
     const reasons: unknown[] = [];
-    const { a } = await suspended(fleet, { graceMs, onLost: (_, reason) => reasons.push(reason.code) });
+    const { a } = await suspended(fleet, { graceMs, onLost: (_, reason) => reasons.push(reason.kind) });
     const drained = a.node.drain();
     await fleet.advance(200);
     a.wire.heal();
@@ -296,7 +289,7 @@ describe("outageGraceMs", () => {
   });
 
   test("one that a drain has given up on is lost, and does not resume to be handed over unsaved", async ({ fleet }) => {
-    expect(await drainedWhileSuspended(fleet, 100)).toEqual({ log: ["arrive k", "lost k"], reasons: ["NOT_OWNER"] });
+    expect(await drainedWhileSuspended(fleet, 100)).toEqual({ log: ["arrive k", "lost k"], reasons: ["outage"] });
   });
 
   test("one that a drain has saved does not resume, to do work that nothing would save", async ({ fleet }) => {
@@ -351,7 +344,7 @@ describe("a hook that throws or hangs harms only its own session", () => {
     expect((await a.add("good")).value).toBe(1);
     expect(await fleet.run(stuck)).toBe("UNAVAILABLE");
     const b = await server(fleet, "b");
-    expect(await fleet.run(a.node.drain())).toEqual({ transferred: 2, remaining: 0 });
+    expect(await fleet.run(a.node.drain())).toEqual({ transferred: 2, remaining: 0, unsaved: [] });
     expect((await b.add("bad")).value).toBe(1);
   });
 
@@ -361,16 +354,18 @@ describe("a hook that throws or hangs harms only its own session", () => {
     const draining = a.node.drain();
     await fleet.advance(500);
     expect((await b.add("good")).value).toBe(2);
-    expect(await fleet.run(draining, 2 * GRACE_MS + 1000)).toEqual({ transferred: 2, remaining: 0 });
+    const unsaved = hook === "onSave" ? ["bad"] : [];
+    expect(await fleet.run(draining, 2 * GRACE_MS + 1000)).toEqual({ transferred: 2, remaining: 0, unsaved });
   });
 
   test("a failing onArrive is tried with growing waits", async ({ fleet }) => {
     const tries: number[] = [];
     const onArrive = () => tries.push(fleet.clock.now) < 7 && Promise.reject(new Error("no database"));
     const a = await server(fleet, "a", { onArrive });
-    expect(await fleet.run(a.add("k", { waitMs: HOUR_MS }))).toEqual({ here: true, value: 1 });
+    await expect(fleet.run(a.add("k", { waitMs: 0 }))).rejects.toThrow("no database");
+    await fleet.advanceUntil(() => a.sessions.size === 1);
     expect(tries[6] - tries[5]).toBeGreaterThan(8 * (tries[1] - tries[0]));
-    expect(tally(a.errors.map(({ message }) => message))).toEqual({ "onArrive failed": 6 });
+    expect(tally(a.errors.map(({ message }) => message))).toEqual({ 'onArrive of "k" failed: no database': 6 });
   });
 
   test("one key's hooks never overlap", async ({ fleet }) => {
@@ -413,6 +408,7 @@ test("a bad option, key or prefix is refused by name, and the object prints plai
   const bad = { onSave: "yes", idleMs: -1, graceMs: "10", outageGraceMs: 0.5, ttlMs: 0, prefix: 7 };
   for (const [name, value] of Object.entries(bad)) expect(() => node.sessions({ [name]: value })).toThrow(name);
   expect(() => node.sessions({ prefix: "call:", onArive() {} })).toThrow("onArive");
+  expect(() => node.sessions({ prefix: "call:", ttlMs: TIMEOUT_MS - 1 })).toThrow(/ttlMs.*heartbeatTimeoutMs/);
   expect(() => node.sessions({ prefix: "room:1" })).toThrow('overlaps "room:"');
   await expect(sessions.run("call:1", () => {})).rejects.toThrow('begin with the prefix "room:"');
   await expect(sessions.run("", () => {})).rejects.toThrow("key");

@@ -1,6 +1,5 @@
-/** Nothing stranded, and Told. Each case runs for `node.sessions`, and for a program that has a router, a failover and a drain. */
+/** Nothing stranded, and Told. Each case runs for `node.sessions`, and for a program that has holds, a failover and a drain. */
 import { describe, expect } from "vitest";
-import { routeSessions } from "../../shared/http/index.ts";
 import { counters } from "../support/counters.ts";
 import { type Fleet, SKEW_MS, TIMEOUT_MS, httpTest as test } from "../support/fleet.ts";
 import { always, everything, hang, throttle } from "../support/wire.ts";
@@ -11,23 +10,21 @@ const HEARTBEAT_MS = Math.ceil(TIMEOUT_MS / 3);
 
 const styles = {
   "node.sessions": (node, onArrive) => ({ ...counters(node, { onArrive }), drain: () => node.drain() }),
-  "routeSessions(node)": (node, onArrive) => {
+  "held records": (node, onArrive) => {
     const running = new Map();
-    const router = routeSessions(node, {
-      keyOf: () => undefined,
-      onArrive: async (hold) => {
-        await onArrive?.();
-        running.set(hold.record.primaryKey, Number(hold.record.attributes.count ?? 0));
-      },
-      onLost: (hold) => running.delete(hold.record.primaryKey),
-    });
-    node.failover({ onAdopt: (record) => router.open(record.primaryKey) });
+    const open = async (key) => {
+      await onArrive?.();
+      const hold = await node.holdRecord(key);
+      if (!hold.owned || running.has(key)) return;
+      running.set(key, Number(hold.record.attributes.count ?? 0));
+      hold.signal.addEventListener("abort", () => running.delete(key));
+    };
+    node.failover({ onAdopt: (record) => open(record.primaryKey) });
     const beforeTransfer = (hold) =>
       hold.update({ attributes: { count: String(running.get(hold.record.primaryKey)) } });
     return {
       async add(key) {
-        await node.claimRecord(key);
-        await router.open(key);
+        await open(key);
         running.set(key, running.get(key) + 1);
       },
       counts: () => Object.fromEntries(running),
@@ -61,7 +58,7 @@ describe.for(Object.keys(styles))("%s", (style) => {
   test("a drain saves and moves all that it holds, although its listing is throttled", async ({ fleet }) => {
     const { a, b } = await busyPair(fleet);
     a.wire.inject("retrieveRecordsByOwner", throttle, always);
-    expect(await fleet.run(a.drain())).toEqual({ transferred: 3, remaining: 0 });
+    expect(await fleet.run(a.drain())).toEqual({ transferred: 3, remaining: 0, unsaved: [] });
     await fleet.advance(2 * HEARTBEAT_MS);
     expect({ onA: a.counts(), onB: b.counts() }).toEqual({ onA: {}, onB: ALL });
   });
@@ -106,7 +103,7 @@ describe.for(Object.keys(styles))("%s", (style) => {
     await fleet.run(a.drain());
     await fleet.advance(2 * HEARTBEAT_MS + 1000);
     expect(b.counts()).toEqual(ALL);
-    expect(b.errors.map((error) => error.cause.message)).toEqual(["no database"]);
+    expect(b.errors.map((error) => (error.cause ?? error).message)).toEqual(["no database"]);
   });
 
   test("an override stops the owner, and starts the receiver, within two heartbeats", async ({ fleet }) => {

@@ -252,6 +252,7 @@ bothTransports((test) => {
 
 httpTest("[slow] a node that holds 1,000 leases sends one heartbeat for all of them", async ({ fleet }) => {
   const { node, wire, machine } = await fleet.member("a");
+  await fleet.settle();
   const timers = machine.timers.size;
   const held = await Promise.all(times(1000, (index) => node.takeLease(`job-${index}`)));
   const from = wire.calls.length;

@@ -22,8 +22,8 @@ bothWays((test) => {
     expect([await countOf(a), await countOf(b)]).toEqual([1, 1]);
     expect(await newsOf(a)).toMatchObject({ given: [], taken: [{ kind: "record", key: "k", token }], pending: 0 });
     await newsOf(b);
-    const { given, settled: done } = await newsOf(b);
-    expect(given).toEqual(["k"]);
+    const { given, taken, settled: done } = await newsOf(b);
+    expect({ given, taken }).toEqual({ given: ["k"], taken: [] });
     expect(await world.call("readNotices", { node: b, done })).toMatchObject(NO_NEWS);
   });
 

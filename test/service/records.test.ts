@@ -208,7 +208,7 @@ test("keys are compared byte for byte, and none collides with Tenure's own items
 
 test("an item of a later format is neither read nor overwritten", async ({ world }) => {
   await world.call("createRecord", { primaryKey });
-  const later = { ...(await world.items())[0], v: 2 };
+  const later = { ...(await world.items())[0], v: 3 };
   await world.put("records", later);
   for (const operation of ["retrieveRecord", "storeRecord", "deleteRecord"] as const) {
     expect(await world.codeOf(operation, { primaryKey })).toBe("INTERNAL");

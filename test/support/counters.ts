@@ -1,11 +1,13 @@
 /** The application of the session tests: counters that live in memory, and are stored only by `onSave`. */
 import type { SessionOptions, TenureNode } from "../../shared/client/index.ts";
+import type { Fleet } from "./fleet.ts";
 
 export type Counter = { count: number };
 
 /** `log` has each hook that was called. A hook in `options` runs first, and so can fail or hang in its place. */
 export function counters(node: TenureNode, options: SessionOptions<unknown> = {}) {
   const log: string[] = [];
+  const losses: string[] = [];
   const running = new Map<string, Counter>();
   const sessions = node.sessions<Counter>({
     ...options,
@@ -24,14 +26,37 @@ export function counters(node: TenureNode, options: SessionOptions<unknown> = {}
     async onLost(session, reason) {
       await options.onLost?.(session, reason);
       running.delete(session.key);
+      losses.push(reason.kind);
       log.push(`lost ${session.key}`);
     },
   });
   return {
     sessions,
     log,
+    losses,
     add: (key: string, run = {}) => sessions.run(key, ({ state }) => ++state.count, run),
     /** What is in memory here. */
     counts: () => Object.fromEntries([...running].map(([key, { count }]) => [key, count])),
   };
 }
+
+/** A node that runs counters. */
+export async function server(fleet: Fleet, nodeId: string, options: SessionOptions<unknown> = {}) {
+  const member = await fleet.member(nodeId);
+  const app = counters(member.node, options);
+  await fleet.settle();
+  return { ...member, ...app };
+}
+
+export const pair = async (fleet: Fleet, options: SessionOptions<unknown> = {}) => ({
+  a: await server(fleet, "a", options),
+  b: await server(fleet, "b", options),
+});
+
+export function gate() {
+  let open = () => {};
+  const opened = new Promise<void>((resolve) => (open = resolve));
+  return { opened, open };
+}
+
+export const never = () => new Promise(() => {});

@@ -25,7 +25,7 @@ interface Sample {
 
 interface Finding {
   name: string;
-  outcome: "ok" | "FAILED" | "skipped";
+  outcome: "ok" | "FAILED";
   detail: string;
 }
 
@@ -77,12 +77,8 @@ async function check(session: Session): Promise<void> {
     const finding = await step().then(
       (detail): Finding => ({ name, outcome: "ok", detail }),
       (error: unknown): Finding => {
-        const isOlder = findings.length > 0 && hasCode(error, "UNKNOWN_OPERATION");
-        if (!isOlder) errors.push(error);
-        const { message } = describe(error);
-        return isOlder
-          ? { name, outcome: "skipped", detail: `the deployment is older: ${message}` }
-          : { name, outcome: "FAILED", detail: message };
+        errors.push(error);
+        return { name, outcome: "FAILED", detail: describe(error).message };
       },
     );
     findings.push(finding);

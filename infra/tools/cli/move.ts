@@ -1,11 +1,11 @@
 import { Command } from "commander";
 import { Failure } from "../operator/failure.ts";
-import { type MoveOrder, moveRecords } from "../operator/moving.ts";
+import { type MoveRequest, moveRecords } from "../operator/moving.ts";
 import { duration } from "./durations.ts";
 import { table } from "./output.ts";
 import { examples, type Session } from "./session.ts";
 
-type Flags = Omit<MoveOrder, "cluster" | "keys">;
+type Flags = Omit<MoveRequest, "cluster" | "keys">;
 
 export function moveCommand(session: Session): Command {
   return new Command("move")

@@ -25,9 +25,9 @@ export function recordsCommand(session: Session): Command {
         count += records.length;
         if (session.wantsJson) await output.lines(records.map((record) => JSON.stringify(record)));
         else
-          for (const { primaryKey, owner, expiresAt, previousOwner, additionalKeys } of records) {
+          for (const { primaryKey, owner, expiresAt, kept, previousOwner, additionalKeys } of records) {
             if (!owner) continue;
-            const times = [relative(owner.since, now), relative(expiresAt, now)];
+            const times = [relative(owner.since, now), kept ? "never" : relative(expiresAt, now)];
             rows.push([
               primaryKey,
               owner.epoch,

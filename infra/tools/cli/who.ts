@@ -57,7 +57,7 @@ function recordRows({ record, ownerState, history = [] }: RecordMatch, now: numb
     ["Before", previousOwner ? nameOf(previousOwner) : "-"],
     ["URIs", list(record.ownerUris)],
     ["Keys", few(record.additionalKeys)],
-    ["Expires", moment(record.expiresAt, now)],
+    ["Expires", record.kept ? "never: it is kept" : moment(record.expiresAt, now)],
     ...history.map(({ at, from, to, why }, index) => [
       index === 0 ? "History" : "",
       `${moment(at, now)} ${why}, from ${from?.nodeId ?? "no node"} to ${to?.nodeId ?? "no node"}`,

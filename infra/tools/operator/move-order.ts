@@ -1,7 +1,8 @@
 /** The work of `tenure move`: asking live owners, overriding those that cannot be asked, and adopting from dead ones. */
 import { collect } from "../../../shared/client/core/paging.ts";
 import type { NodeInfo, NodeRef, OwnershipRecord, Tenure } from "../../../shared/client/index.ts";
-import { hasCode, quote, TenureError } from "../../../shared/contract/errors.ts";
+import { quote, TenureError } from "../../../shared/contract/errors.ts";
+import { canTake, thingOf } from "../../../shared/contract/placement.ts";
 import { isSameNode } from "../../../shared/contract/shapes.ts";
 import { mapConcurrently } from "../../../shared/runtime/concurrency.ts";
 import type { Countdown } from "../../../shared/runtime/countdown.ts";
@@ -11,7 +12,7 @@ import { noSuchNode } from "./failure.ts";
 
 const READS_AT_ONCE = 8;
 
-export type Entry = Pick<OwnershipRecord, "primaryKey" | "owner">;
+export type Entry = Pick<OwnershipRecord, "primaryKey" | "owner" | "kept">;
 export type Report = {
   transferred: string[];
   adopted: string[];
@@ -22,7 +23,7 @@ export type Report = {
 /** What became of a batch. After "asked", wait for it with `awaitHandOver`. */
 export type Begun = "asked" | "overridden" | "settled";
 
-export class Mover {
+export class MoveOrder {
   readonly report: Report = { transferred: [], adopted: [], alreadyThere: [], failed: [] };
   /** Once a whole batch has failed, the rest are not tried: in an outage, each would wait out its own timeout. */
   private stoppedBy: TenureError | undefined;
@@ -35,7 +36,7 @@ export class Mover {
   async listOf(nodeId: string): Promise<Entry[]> {
     const { cluster } = this.receiver;
     const entries = await collect(this.tenure.pages("retrieveRecordsByOwner", { cluster, nodeId }), ({ records }) =>
-      records.map(({ primaryKey, owner }) => ({ primaryKey, owner })),
+      records.map(({ primaryKey, owner, kept }) => ({ primaryKey, owner, kept })),
     );
     if (entries.length === 0 && !(await this.nodeNamed(nodeId))) throw noSuchNode(cluster, nodeId);
     return entries;
@@ -52,10 +53,24 @@ export class Mover {
         this.fail(primaryKey, "RECORD_NOT_SAME_CLUSTER", `its owner is in the cluster ${quote(owner.cluster)}`);
       else if (from !== undefined && owner.nodeId !== from && !isSameNode(owner, this.receiver))
         this.fail(primaryKey, "NOT_OWNER", `${quote(owner.nodeId)} owns it`);
-      else return [{ primaryKey, owner }];
+      else return [{ primaryKey, owner, kept: record.kept }];
       return [];
     });
     return entries.flat();
+  }
+
+  /** The keys of those that the receiver could run. The others go into the report. */
+  async suitable(owner: NodeRef, entries: Entry[], receiver: NodeInfo): Promise<string[]> {
+    const info = await this.nodeNamed(owner.nodeId);
+    return entries.flatMap((entry) => {
+      if (isSameNode(owner, receiver) || canTake(receiver, thingOf(entry, info))) return entry.primaryKey;
+      this.fail(
+        entry.primaryKey,
+        "CANNOT_RUN",
+        `it is a session, and ${quote(receiver.nodeId)} does not run its prefix`,
+      );
+      return [];
+    });
   }
 
   async begin(owner: NodeRef, primaryKeys: string[], overrides: boolean): Promise<Begun> {
@@ -113,12 +128,9 @@ export class Mover {
     return node?.epoch === owner.epoch && node.state === "alive";
   }
 
-  /** False for an owner, or a deployment, that knows nothing of notices. */
-  private ask(node: NodeRef, primaryKeys: string[]): Promise<boolean> {
-    return this.tenure.call("askNode", { node, primaryKeys, toNodeId: this.receiver.nodeId }).then(
-      ({ asked }) => asked,
-      (error: unknown) => (hasCode(error, "UNKNOWN_OPERATION") ? false : Promise.reject(error)),
-    );
+  /** False for an owner that reads no notices. */
+  private async ask(node: NodeRef, primaryKeys: string[]): Promise<boolean> {
+    return (await this.tenure.call("askNode", { node, primaryKeys, toNodeId: this.receiver.nodeId })).asked;
   }
 
   private async transfer(node: NodeRef, primaryKeys: string[]): Promise<void> {

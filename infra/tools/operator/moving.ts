@@ -1,18 +1,18 @@
-import type { NodeRef, Tenure } from "../../../shared/client/index.ts";
+import type { NodeInfo, NodeRef, Tenure } from "../../../shared/client/index.ts";
 import { quote } from "../../../shared/contract/errors.ts";
 import { limits } from "../../../shared/contract/limits.ts";
+import { canTake } from "../../../shared/contract/placement.ts";
 import { refOf } from "../../../shared/contract/shapes.ts";
-import { canTakeWork } from "../../../shared/contract/standing.ts";
 import { chunksOf } from "../../../shared/runtime/concurrency.ts";
 import { Countdown } from "../../../shared/runtime/countdown.ts";
 import { systemRuntime } from "../../../shared/runtime/runtime.ts";
 import { Failure, noSuchNode } from "./failure.ts";
-import { type Entry, Mover, type Report } from "./move-order.ts";
+import { type Entry, MoveOrder, type Report } from "./move-order.ts";
 import { conditionOf } from "./words.ts";
 
 const DEFAULT_WAIT_MS = 60_000;
 
-export interface MoveOrder {
+export interface MoveRequest {
   cluster: string;
   /** With none, all of the records of `from`. */
   keys: string[];
@@ -31,11 +31,12 @@ export interface Moved {
 
 export async function moveRecords(
   tenure: Tenure,
-  order: MoveOrder,
+  order: MoveRequest,
   onProgress: (text: string) => void,
 ): Promise<Moved> {
   const { cluster, keys, from, to, wait = DEFAULT_WAIT_MS, force = false } = order;
-  const mover = new Mover(tenure, await requireReceiver(tenure, cluster, to));
+  const receiver = await requireReceiver(tenure, cluster, to);
+  const mover = new MoveOrder(tenure, refOf(receiver));
   const entries = keys.length > 0 ? await mover.read(keys, from) : await mover.listOf(from as string);
   const total = keys.length || entries.length;
   const { transferred, adopted, alreadyThere, failed } = mover.report;
@@ -46,7 +47,8 @@ export async function moveRecords(
   // Every owner is asked before any is waited for, since each hears of it only at its next heartbeat.
   const asked: [NodeRef, string[]][] = [];
   const overridden = new Set<string>();
-  for (const [owner, ownersKeys] of byOwner(entries)) {
+  for (const [owner, owned] of byOwner(entries)) {
+    const ownersKeys = await mover.suitable(owner, owned, receiver);
     for (const batch of chunksOf(ownersKeys, limits.batch)) {
       const begun = await mover.begin(owner, batch, force);
       if (begun === "overridden") overridden.add(owner.nodeId);
@@ -66,21 +68,22 @@ export async function moveRecords(
   return { report: mover.report, total, summary: `Moved ${moved()} of ${total} to ${quote(to)}: ${counts}.`, warnings };
 }
 
-async function requireReceiver(tenure: Tenure, cluster: string, nodeId: string): Promise<NodeRef> {
+async function requireReceiver(tenure: Tenure, cluster: string, nodeId: string): Promise<NodeInfo> {
   const { node } = await tenure.call("getNode", { cluster, nodeId });
   if (!node) throw noSuchNode(cluster, nodeId);
-  if (canTakeWork(node)) return refOf(node);
+  if (canTake(node, { kind: "record" })) return node;
   throw new Failure("REFUSED", `${quote(nodeId)} cannot receive records: it is ${conditionOf(node)}`);
 }
 
-function byOwner(entries: readonly Entry[]): Iterable<[NodeRef, string[]]> {
-  const groups = new Map<string, [NodeRef, string[]]>();
-  for (const { primaryKey, owner } of entries) {
+function byOwner(entries: readonly Entry[]): Iterable<[NodeRef, Entry[]]> {
+  const groups = new Map<string, [NodeRef, Entry[]]>();
+  for (const entry of entries) {
+    const { owner } = entry;
     if (!owner) continue;
     const id = JSON.stringify(refOf(owner));
     const group = groups.get(id) ?? [refOf(owner), []];
     groups.set(id, group);
-    group[1].push(primaryKey);
+    group[1].push(entry);
   }
   return groups.values();
 }

@@ -10,7 +10,6 @@ import type {
   Result,
 } from "../../../shared/client/index.ts";
 import { lockName, reservedName } from "../../../shared/client/locks/names.ts";
-import { hasCode } from "../../../shared/contract/errors.ts";
 import { limits } from "../../../shared/contract/limits.ts";
 import { mapConcurrently } from "../../../shared/runtime/concurrency.ts";
 
@@ -45,16 +44,10 @@ export async function search(calls: Calls, cluster: string, key: string): Promis
   const [{ records, now }, leases, columns, queues] = await Promise.all([
     findRecords(calls, key),
     findLeases(calls, cluster, key),
-    findColumnLocks(calls, cluster, key).catch(noneIfOlder),
+    findColumnLocks(calls, cluster, key),
     findQueue(calls, cluster, key),
   ]);
   return { matches: [...records, ...leases, ...columns, ...queues], now };
-}
-
-/** The first release has no queues, and lists leases only by node. */
-function noneIfOlder(error: unknown): never[] {
-  if (hasCode(error, "UNKNOWN_OPERATION", "INVALID_INPUT")) return [];
-  throw error;
 }
 
 async function findRecords(calls: Calls, key: string): Promise<{ records: RecordMatch[]; now: number }> {
@@ -129,7 +122,5 @@ async function findColumnLocks(calls: Calls, cluster: string, key: string): Prom
 }
 
 export function findQueue(calls: Calls, cluster: string, name: string): Promise<QueueMatch[]> {
-  return calls
-    .call("getQueue", { cluster, name })
-    .then(({ queue }) => (queue ? [{ by: "queue", queue }] : []), noneIfOlder);
+  return calls.call("getQueue", { cluster, name }).then(({ queue }) => (queue ? [{ by: "queue", queue }] : []));
 }

@@ -30,6 +30,7 @@ export const reasonsInWords: Record<OwnerChange["why"], string> = {
   adopted: "its owner was dead",
   drained: "its owner was shutting down",
   moved: "its owner was asked to hand it over",
+  refused: "its owner could not load it",
   rebalanced: "its owner had more than its share",
   overridden: "it was taken from a live owner, with no save",
 };

@@ -1,18 +1,17 @@
 /** Failure detection: a node reads its few neighbours at their deadlines, whatever the size of the fleet. */
 import { willPass } from "../../contract/errors.ts";
 import type { NodeInfo } from "../../contract/shapes.ts";
+import { Controller } from "../../runtime/controller.ts";
 import { Countdown } from "../../runtime/countdown.ts";
-import { Watcher } from "../../runtime/watcher.ts";
 import type { Context } from "../core/context.ts";
 import type { Membership } from "./membership.ts";
 import { type Ring, WATCHERS } from "./ring.ts";
 import type { Roster } from "./roster.ts";
 
-const RETRY_MS = 1000;
 const SHORTEST_GAP_MS = 100;
 
 export class Lookout {
-  private readonly watcher: Watcher;
+  private readonly controller: Controller;
   private poll: { everyMs: number; next: Countdown } | undefined;
   private patience: Countdown | undefined;
 
@@ -24,21 +23,23 @@ export class Lookout {
     private readonly signal: AbortSignal,
   ) {
     const { runtime, report } = context;
-    this.watcher = new Watcher(runtime, { everyMs: Number.POSITIVE_INFINITY, signal, background: true });
+    this.controller = new Controller(runtime, {
+      reconcile: () => this.look(),
+      backoff: { firstMs: 1000, everyMs: membership.input.heartbeatTimeoutMs / 3 },
+      onFailure: (error) => willPass(error) || report(error),
+      signal,
+      background: true,
+    });
     roster.onChange(() => this.wake());
     membership.onChange((change) => {
       // After an outage every node is late, and is about to resume.
       if (change === "resumed") this.patience = Countdown.start(runtime, membership.input.heartbeatTimeoutMs / 2);
       this.wake();
     });
-    void this.watcher.keepLooking(
-      () => this.look(),
-      (error) => this.watcher.lookWithin(RETRY_MS) && (willPass(error) || report(error)),
-    );
   }
 
   wake(): void {
-    this.watcher.wake();
+    this.controller.queue();
   }
 
   /** Looks at this pace, and at the deadline only of a neighbour that has used up half its timeout. */
@@ -55,7 +56,7 @@ export class Lookout {
   }
 
   private async look(): Promise<void> {
-    const { context, roster, poll, signal, watcher } = this;
+    const { context, roster, poll, signal, controller } = this;
     if (!this.membership.term.isRunning || this.neighbours().length === 0) return;
     const { clockSkewMs } = await context.config();
     const neighbours = this.neighbours();
@@ -66,13 +67,13 @@ export class Lookout {
       poll?.next.remainingMs ?? Number.POSITIVE_INFINITY,
     );
     const dueInMs = Math.max(overdueInMs, this.patience?.remainingMs ?? 0);
-    if (dueInMs > 0) return void watcher.lookWithin(dueInMs);
+    if (dueInMs > 0) return controller.queueIn(dueInMs);
     await roster.read(
       neighbours.map(({ nodeId }) => nodeId),
       { signal },
     );
     if (poll) poll.next = Countdown.start(context.runtime, poll.everyMs);
     if ((this.patience?.remainingMs ?? 0) <= 0) this.patience = Countdown.start(context.runtime, SHORTEST_GAP_MS);
-    watcher.lookWithin(0);
+    controller.queue();
   }
 }

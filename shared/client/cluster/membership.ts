@@ -1,19 +1,23 @@
 import { hasCode, quote, TenureError, willPass } from "../../contract/errors.ts";
 import type { Load } from "../../contract/fleet-fields.ts";
+import { PROTOCOL } from "../../contract/limits.ts";
 import { isSameNode, type NodeRef } from "../../contract/shapes.ts";
+import { Controller } from "../../runtime/controller.ts";
 import { type Countdown, Stopwatch } from "../../runtime/countdown.ts";
-import { backingOff, Watcher } from "../../runtime/watcher.ts";
 import type { Context } from "../core/context.ts";
 import { RenewedTerm, type Renewer, type Rhythm, renewalOptions } from "../terms/renewed-term.ts";
-import { relyOn, Term } from "../terms/term.ts";
+import { relyOn } from "../terms/term.ts";
 import type { OwnCallOptions } from "../transport/caller.ts";
 import { publishState } from "../transport/diagnostics.ts";
 import { Inbox, type News } from "./inbox.ts";
 import { type Joined, type JoinRequest, join } from "./join.ts";
 
-const LONGEST_REJOIN_WAIT_MS = 5000;
+const REJOIN_BACKOFF = { firstMs: 20, everyMs: 5000 };
+/** Of the heartbeat timeout. By then one heartbeat has failed, and the next is well overdue. */
+const WARNING_SHARE = 0.15;
+const LONGEST_WARNING_MS = 10_000;
 /** It reads its notices, and watches its neighbours. */
-const ATTENTIVE = { listens: true, runs: {} };
+const ATTENTIVE = { listens: true, runs: {}, protocol: PROTOCOL };
 
 export type Change = "suspended" | "resumed" | "fenced" | "joined";
 
@@ -22,8 +26,12 @@ type State =
   /** The deadline has passed. The epoch keeps what it has until somebody fences it, so the heartbeats go on. */
   | { name: "suspended"; reason: unknown }
   /** The epoch is dead, and the node is joining again. */
-  | { name: "fenced"; reason: unknown }
+  | { name: "fenced"; reason: unknown; request: JoinRequest }
   | { name: "stopped"; reason: unknown };
+
+export function isEviction(error: unknown): boolean {
+  return hasCode(error, "NODE_FENCED") && "evictedAt" in (error.current ?? {});
+}
 
 /** A node's place in its cluster: its epoch, and the one heartbeat that keeps it. */
 export class Membership implements Renewer {
@@ -33,15 +41,22 @@ export class Membership implements Renewer {
   /** The current term, or the last one while the node is not alive. */
   term!: RenewedTerm;
   inbox!: Inbox;
-  /** Whether the deployment writes notices. The first release's does not. */
-  isTold = false;
+  /** How long before the end of a term it counts as fading. */
+  readonly warningMs: number;
+  /** The term is about to end, unless a heartbeat is answered first. */
+  isFading = false;
+  /** The epoch will get no more time, and is using what it has left. */
+  isEvicted = false;
+  /** The epoch is given up once this has resolved. */
+  onEvicted: (() => Promise<unknown>) | undefined;
   /** What each heartbeat reports. */
   measureLoad: (() => Load | undefined) | undefined;
   private readonly beatListeners = new Set<() => void>();
   private readonly readers = new Set<(news: News) => void>();
   private state!: State;
-  /** Lasts as long as a state in which the node is trying to come alive again. */
-  private recovery: Term | undefined;
+  private readonly recovery: Controller;
+  private cancelWarning: (() => void) | undefined;
+  private readonly fadeListeners = new Set<() => void>();
   private readonly stopped = new AbortController();
   private readonly listeners = new Set<(change: Change, reason?: unknown) => void>();
 
@@ -62,7 +77,19 @@ export class Membership implements Renewer {
     joined: Joined,
   ) {
     this.rhythm = { spanMs: input.heartbeatTimeoutMs };
+    this.warningMs = Math.min(LONGEST_WARNING_MS, input.heartbeatTimeoutMs * WARNING_SHARE);
+    this.recovery = new Controller(context.runtime, {
+      reconcile: () => this.recover(),
+      backoff: REJOIN_BACKOFF,
+      onFailure: (error) => willPass(error) || context.report(error),
+      signal: this.stopped.signal,
+    });
     this.beginEpoch(joined);
+  }
+
+  /** Told whenever `isFading` changes while the term runs. */
+  onFading(listener: () => void): void {
+    this.fadeListeners.add(listener);
   }
 
   onChange(listener: (change: Change, reason?: unknown) => void): () => void {
@@ -107,15 +134,20 @@ export class Membership implements Renewer {
       );
       if (!this.isCurrent(node)) return;
       this.viewId = Math.max(this.viewId, result.viewId);
-      this.isTold = result.notices !== undefined;
       this.inbox.counted(result.notices ?? 0, untilStopped);
       const deadline = relyOn(sinceSent, result);
-      if (this.term.isRunning) this.term.confirm(deadline);
+      if (this.term.isRunning) this.confirm(deadline);
       else if (deadline.remainingMs > 0) this.become({ name: "alive", by: "resumed", deadline });
       for (const listener of this.beatListeners) listener();
     } catch (error) {
       if (!hasCode(error, "NODE_FENCED")) throw error;
-      if (this.isCurrent(node)) this.become({ name: "fenced", reason: error });
+      if (this.isCurrent(node) && isEviction(error) && this.term.isRunning) {
+        if (this.isEvicted) return;
+        this.isEvicted = true;
+        await this.onEvicted?.().catch(this.context.report);
+      }
+      if (this.isCurrent(node))
+        this.become({ name: "fenced", reason: error, request: { ...this.input, ...ATTENTIVE } });
     }
   }
 
@@ -132,11 +164,24 @@ export class Membership implements Renewer {
     if (this.stopped.signal.aborted) return;
     this.node = joined.node;
     this.viewId = joined.viewId;
-    this.isTold = joined.notices !== undefined;
+    this.isEvicted = false;
     this.inbox = new Inbox(this.context, joined.node, (news) => {
       if (this.isCurrent(joined.node)) for (const reader of this.readers) reader(news);
     });
     this.become({ name: "alive", by: "joined", deadline: relyOn(joined.sinceSent, joined) });
+  }
+
+  private confirm(deadline: Countdown): void {
+    const fade = (isFading: boolean): void => {
+      if (isFading === this.isFading || !this.term.isRunning) return;
+      this.isFading = isFading;
+      for (const listener of this.fadeListeners) listener();
+    };
+    this.term.confirm(deadline);
+    this.cancelWarning?.();
+    const calmMs = this.term.remainingMs - this.warningMs;
+    if (calmMs > 0) this.cancelWarning = this.context.runtime.setTimer(calmMs, () => fade(true));
+    fade(calmMs <= 0);
   }
 
   private become(state: State): void {
@@ -144,19 +189,19 @@ export class Membership implements Renewer {
     const isFirst = this.state === undefined;
     this.state = state;
     publishState(() => ({ kind: "node", name: this.node.nodeId, node: this.node, state: state.name }));
-    this.recovery?.end(null);
+    this.cancelWarning?.();
+    this.isFading = false;
+    this.recovery.forget();
     if (state.name === "alive") {
       if (!isFirst) this.announce(state.by);
       this.term = new RenewedTerm(this.context.runtime, this);
-      this.term.confirm(state.deadline);
+      this.confirm(state.deadline);
       return;
     }
     if (state.name === "stopped") this.stopped.abort(state.reason);
     else {
       this.announce(state.name, state.reason);
-      this.recovery = new Term(this.context.runtime);
-      const { signal } = this.recovery;
-      (state.name === "fenced" ? this.rejoin(signal) : this.beatOn(signal)).catch(() => {});
+      this.recovery.queue();
     }
     this.term.end(state.reason);
     if (state.name === "fenced") this.term.reason = state.reason;
@@ -169,19 +214,14 @@ export class Membership implements Renewer {
     });
   }
 
-  private beatOn(signal: AbortSignal): Promise<void> {
-    const { runtime } = this.context;
-    const { heartbeatTimeoutMs: spanMs } = this.input;
-    const beat = (): undefined => void this.renew(renewalOptions(spanMs)).catch(() => {});
-    return new Watcher(runtime, { everyMs: spanMs / 3, signal }).lookWithin(0).waitUntil(beat);
-  }
-
-  private rejoin(signal: AbortSignal): Promise<void> {
-    const { runtime, orphans, report } = this.context;
-    const request = { ...this.input, ...ATTENTIVE };
-    orphans.forget(this.node);
-    const tryToJoin = async (): Promise<void> => this.beginEpoch(await join(this.context, request, { signal }));
-    const watcher = new Watcher(runtime, { ...backingOff(LONGEST_REJOIN_WAIT_MS), signal });
-    return watcher.keepLooking(tryToJoin, (error) => willPass(error) || report(error));
+  private async recover(): Promise<void> {
+    const { context, state, input } = this;
+    if (state.name === "suspended") {
+      this.renew(renewalOptions(input.heartbeatTimeoutMs)).catch(() => {});
+      this.recovery.queueIn((input.heartbeatTimeoutMs / 3) * (1 - context.runtime.random() / 10));
+    } else if (state.name === "fenced") {
+      context.orphans.forget(this.node);
+      this.beginEpoch(await join(context, state.request, { signal: this.stopped.signal }));
+    }
   }
 }

@@ -1,9 +1,9 @@
-import { willPass } from "../../contract/errors.ts";
+import { quote, TenureError, willPass } from "../../contract/errors.ts";
+import { place, type Thing } from "../../contract/placement.ts";
 import type { NodeInfo } from "../../contract/shapes.ts";
 import { canTakeWork } from "../../contract/standing.ts";
 import { Countdown } from "../../runtime/countdown.ts";
 import type { Context } from "../core/context.ts";
-import { kindIndexOf, takersOf } from "../records/listings.ts";
 import { ownOptions, priorities } from "../transport/caller.ts";
 import type { Membership } from "./membership.ts";
 import { HEIRS } from "./ring.ts";
@@ -52,24 +52,24 @@ export class Peers {
     if (this.reading?.life) this.reading = undefined;
   }
 
-  async isLive(nodeId: string): Promise<boolean> {
-    return (await this.roster.read([nodeId], READING)).some(canTakeWork);
+  /** Reads the node afresh. */
+  async requireLive(nodeId: string): Promise<NodeInfo> {
+    const node = (await this.roster.read([nodeId], READING)).find(canTakeWork);
+    if (node) return node;
+    throw new TenureError("NODE_FENCED", `toNodeId ${quote(nodeId)} is not a live node of the cluster, or is leaving`);
   }
 
-  async next(key: string): Promise<NodeInfo | undefined> {
+  async next(thing: Thing): Promise<NodeInfo | undefined> {
     await this.refresh();
     const { loads, chosen } = this;
-    const takers = takersOf(key, this.roster.peers());
-    const read = takers.filter(({ epoch }) => chosen.some((each) => each.epoch === epoch));
     // A peer that gives no load is taken to have as much as the others.
     const given = chosen.flatMap(({ load }) => load?.records ?? []);
     const usual = given.reduce((sum, each) => sum + each, 0) / (given.length || 1);
     const loadOf = (peer: NodeInfo): number => loads.get(peer.epoch) ?? peer.load?.records ?? (peer.runs ? 0 : usual);
-    const levelOf = (peer: NodeInfo): number =>
-      (loadOf(peer) + 1) / (peer.runs?.sessions?.[kindIndexOf(peer, key)]?.weight ?? 1);
-    const [least] = (read.length > 0 ? read : [...takers]).sort((a, b) => levelOf(a) - levelOf(b));
-    if (least) loads.set(least.epoch, loadOf(least) + 1);
-    return least;
+    const takers = place(thing, this.roster.peers(), { loadOf });
+    const best = takers.find(({ node }) => chosen.some(({ epoch }) => epoch === node.epoch)) ?? takers[0];
+    if (best) loads.set(best.node.epoch, best.load + 1);
+    return best?.node;
   }
 
   private async choose(): Promise<void> {

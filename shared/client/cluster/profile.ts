@@ -1,17 +1,17 @@
 /** What a node tells its peers of itself: the work that it can take, and whether it is cordoned. */
-import { hasCode, willPass } from "../../contract/errors.ts";
+import { willPass } from "../../contract/errors.ts";
 import type { Runs } from "../../contract/fleet-fields.ts";
 import type { NodeRef } from "../../contract/shapes.ts";
-import { backoffMs } from "../../runtime/deadline.ts";
+import { Controller } from "../../runtime/controller.ts";
 import { Limiter } from "../../runtime/limiter.ts";
-import { Watcher } from "../../runtime/watcher.ts";
+import { inTime } from "../../runtime/signals.ts";
 import type { Context } from "../core/context.ts";
 import { type OwnCallOptions, priorities } from "../transport/caller.ts";
-import type { Membership } from "./membership.ts";
+import { isEviction, type Membership } from "./membership.ts";
 import type { Roster } from "./roster.ts";
 
-const FIRST_STEP = 4;
-const LONGEST_RETRY_MS = 5000;
+/** How long a drain waits for its peers to be told of it. */
+const LONGEST_WITHDRAWAL_MS = 2000;
 
 export class Profile {
   runs: Runs = {};
@@ -20,10 +20,10 @@ export class Profile {
   /** What the service is known to have, and from which view ID. */
   private told: { node: NodeRef; runs: string; viewId: number };
   private isDue = false;
-  private isLeaving = false;
+  private wasEvicted = false;
   private turns = 0;
   private readonly turn = new Limiter(1);
-  private readonly watcher: Watcher;
+  private readonly controller: Controller;
 
   constructor(
     private readonly context: Context,
@@ -33,37 +33,41 @@ export class Profile {
     const { runtime, report } = context;
     const signal = membership.stopSignal;
     this.told = { node: membership.node, runs: "{}", viewId: 0 };
-    this.watcher = new Watcher(runtime, { everyMs: Number.POSITIVE_INFINITY, signal, background: true });
-    // Its watchers may have said that it was silent.
-    membership.onChange((change) => (change === "resumed" || change === "joined" ? this.sayAgain() : undefined));
+    this.controller = new Controller(runtime, {
+      reconcile: () => membership.term.isRunning && this.publish({ signal }),
+      backoff: { firstMs: 160, everyMs: 5000 },
+      onFailure: (error) => willPass(error) || report(error),
+      signal,
+      background: true,
+    });
+    membership.onChange((change, reason) => {
+      if (change === "fenced") this.wasEvicted = isEviction(reason);
+      if (change === "joined") this.isCordoned ||= this.wasEvicted;
+      // Its watchers may have said that it was silent.
+      if (change === "resumed" || change === "joined") this.sayAgain();
+    });
     membership.onBeat(() => this.compare());
     roster.onChange(() => this.compare());
-    let failures = 0;
-    const tell = async (): Promise<void> => {
-      // So that all that one turn sets goes in one call.
-      await Promise.resolve();
-      if (membership.isTold && membership.term.isRunning) await this.publish({ signal });
-      failures = 0;
-    };
-    void this.watcher.keepLooking(tell, (error) => {
-      this.watcher.lookWithin(backoffMs(runtime, FIRST_STEP + failures++, LONGEST_RETRY_MS));
-      if (!willPass(error) && !hasCode(error, "UNKNOWN_OPERATION")) report(error);
-    });
   }
 
   /** Its peers are told in the background. */
   set(part: Runs): void {
-    if (this.isLeaving) return;
+    if (this.runs.leaving) return;
     this.runs = { ...this.runs, ...part };
-    this.watcher.wake();
+    this.controller.queue();
   }
 
-  /** Has its peers give it nothing more. A node that took nothing anyway says nothing. */
-  withdraw(): void {
+  /**
+   * Has its peers give it nothing more, and resolves once they know, or cannot be told. It still says which sessions it ran,
+   * so that its heirs know them from plain records. Unless `isDraining`, a node that took nothing anyway says nothing.
+   */
+  async withdraw(isDraining: boolean): Promise<void> {
+    const { context, membership } = this;
     const { sessions, adopts, partitions } = this.runs;
-    if (sessions?.length || adopts || partitions?.length) this.sayAgain();
-    this.runs = {};
-    this.isLeaving = true;
+    this.runs = { sessions, leaving: true };
+    if (!(isDraining || sessions?.length || adopts || partitions?.length) || !membership.term.isRunning) return;
+    const published = this.publish({ signal: membership.stopSignal });
+    await inTime(context.runtime, { limitMs: LONGEST_WITHDRAWAL_MS }, published).catch(() => this.controller.queue());
   }
 
   /** Resolves once the service has all that was set so far. */
@@ -73,7 +77,7 @@ export class Profile {
       const { runs, told } = this;
       if (!this.isDue && cordoned === undefined && told.runs === JSON.stringify(runs)) return;
       // A cordon outlasts a fence, though not a restart.
-      const carried = this.isLeaving || (told.node !== node && this.isCordoned) || undefined;
+      const carried = this.runs.leaving || (told.node !== node && this.isCordoned) || undefined;
       const input = { node, runs, turn: ++this.turns, cordoned: cordoned ?? carried };
       this.isDue = false;
       const updating = this.context.caller.ownCall("updateNode", input, { ...options, priority: priorities.upkeep });
@@ -89,14 +93,14 @@ export class Profile {
 
   private sayAgain(): void {
     this.isDue = true;
-    this.watcher.wake();
+    this.controller.queue();
   }
 
-  /** What its peers see of it must be true: a watcher can be wrong, and an older release's join drops `runs`. */
+  /** What its peers see of it must be true: a watcher can be wrong. */
   private compare(): void {
     const { own, viewId } = this.roster;
     if (!own || this.told.node !== this.membership.node) return;
     this.isCordoned = own.cordoned === true;
-    if (viewId >= this.told.viewId && !this.isDue && (own.state === "late" || !own.runs)) this.sayAgain();
+    if (viewId >= this.told.viewId && !this.isDue && own.state === "late") this.sayAgain();
   }
 }

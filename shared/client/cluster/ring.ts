@@ -43,7 +43,7 @@ export class Ring {
 
   /** A cordoned node watches, but takes only what nobody else can. */
   get mayTake(): boolean {
-    return !this.profile.isCordoned || this.current.peers.length === 0;
+    return !this.membership.isEvicted && (!this.profile.isCordoned || this.current.peers.length === 0);
   }
 
   /** The nodes that this one is an heir of, each with how many heirs come before this one. It is among them itself. */
@@ -60,7 +60,6 @@ export class Ring {
   private get current(): NonNullable<Ring["known"]> {
     const kind = kindOf(this.profile.runs);
     if (this.known?.kind === kind) return this.known;
-    // On an older deployment no peer says what it runs, so each node looks after all.
     const peers = this.roster.peers().filter(({ runs, cordoned }) => runs && !cordoned && kindOf(runs) === kind);
     const own = crc32(this.membership.node.nodeId);
     const behind = Uint32Array.from(peers, ({ nodeId }) => distance(crc32(nodeId), own))

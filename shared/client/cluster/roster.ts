@@ -5,8 +5,8 @@ import type { Input } from "../../contract/operations.ts";
 import type { NodeInfo } from "../../contract/shapes.ts";
 import { canTakeWork } from "../../contract/standing.ts";
 import { chunksOf } from "../../runtime/concurrency.ts";
+import { Controller } from "../../runtime/controller.ts";
 import { Countdown, Stopwatch } from "../../runtime/countdown.ts";
-import { Watcher } from "../../runtime/watcher.ts";
 import type { Context } from "../core/context.ts";
 import { pagesOf } from "../core/paging.ts";
 import type { OwnCallOptions } from "../transport/caller.ts";
@@ -20,7 +20,6 @@ const RELIST_MS_PER_NODE = 30_000;
 const SOONEST_RELIST_MS = 5 * 60_000;
 /** Up to this many, a listing is as cheap as reading the log. */
 const FEW_NODES = 16;
-const RETRY_MS = 1000;
 const FIRST_LISTING: OwnCallOptions = { attempts: 2, timeoutMs: 3000 };
 
 type Source = "log" | "read";
@@ -51,7 +50,7 @@ export class Roster {
   private gap: { viewId: number; wait: Countdown } | undefined;
   private relist: Countdown | undefined;
   private readonly listeners = new Set<() => void>();
-  private readonly watcher: Watcher;
+  private readonly controller: Controller;
 
   constructor(
     private readonly context: Context,
@@ -60,12 +59,17 @@ export class Roster {
     const { runtime, report } = context;
     const signal = membership.stopSignal;
     this.clock = { now: 0, since: new Stopwatch(runtime) };
-    this.watcher = new Watcher(runtime, { everyMs: Number.POSITIVE_INFINITY, signal, background: true });
-    membership.onBeat(() => membership.viewId > this.viewId && this.watcher.wake());
-    membership.onChange(() => this.watcher.wake());
-    const retry = (error: unknown): unknown => this.watcher.lookWithin(RETRY_MS) && (willPass(error) || report(error));
+    this.controller = new Controller(runtime, {
+      reconcile: () => this.ready.then(() => this.follow({ signal })),
+      backoff: { firstMs: 1000, everyMs: membership.input.heartbeatTimeoutMs },
+      onFailure: (error) => willPass(error) || report(error),
+      signal,
+      background: true,
+    });
+    membership.onBeat(() => membership.viewId > this.viewId && this.controller.queue());
+    membership.onChange(() => this.controller.queue());
     this.ready = this.follow({ ...FIRST_LISTING, signal }).catch(() => {});
-    void this.ready.then(() => this.watcher.keepLooking(() => this.follow({ signal }), retry));
+    this.controller.queue();
   }
 
   /** The service's time, or a little before it. */
@@ -112,11 +116,10 @@ export class Roster {
   async catchUp(options: OwnCallOptions): Promise<void> {
     for (let isFull = true; isFull; ) {
       const since = this.viewId;
-      const { nodes, viewId, isPartial } = await this.fetch({ since }, options);
-      // The first release keeps no log, and gives a whole listing.
-      if (isPartial) this.viewId = Math.max(this.viewId, viewId);
-      this.absorb(nodes, viewId, isPartial ? "log" : "read");
-      isFull = isPartial === true && viewId - since === limits.maxPage;
+      const { nodes, viewId } = await this.fetch({ since }, options);
+      this.viewId = Math.max(this.viewId, viewId);
+      this.absorb(nodes, viewId, "log");
+      isFull = viewId - since === limits.maxPage;
     }
   }
 
@@ -137,7 +140,7 @@ export class Roster {
   }
 
   private async follow(options: OwnCallOptions): Promise<void> {
-    const { membership, context, entries, watcher } = this;
+    const { membership, context, entries } = this;
     if (!membership.term.isRunning) return;
     if (!this.relist || this.relist.remainingMs <= 0 || (this.gap?.wait.remainingMs ?? 1) <= 0)
       await this.list(options);
@@ -147,15 +150,15 @@ export class Roster {
     if (viewId > this.viewId && !this.gap) {
       const spreadMs = entries.size * SPREAD_MS_PER_NODE * context.runtime.random();
       this.gap = { viewId, wait: Countdown.start(context.runtime, SETTLING_MS + spreadMs) };
-      if (entries.size <= FEW_NODES && membership.isTold && viewId > this.newestViewId) await this.list(options);
+      if (entries.size <= FEW_NODES && viewId > this.newestViewId) await this.list(options);
     }
-    for (const due of [this.relist, this.gap?.wait]) if (due) watcher.lookWithin(due.remainingMs);
+    for (const due of [this.relist, this.gap?.wait]) if (due) this.controller.queueIn(due.remainingMs);
   }
 
   private async fetch(
     query: Input<"listNodes">,
     options: OwnCallOptions,
-  ): Promise<{ nodes: NodeInfo[]; viewId: number; isPartial?: boolean }> {
+  ): Promise<{ nodes: NodeInfo[]; viewId: number }> {
     const { caller, runtime } = this.context;
     const input = { ...query, cluster: this.membership.node.cluster, limit: limits.maxPage };
     let all: { nodes: NodeInfo[]; viewId: number } | undefined;

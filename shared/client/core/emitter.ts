@@ -13,12 +13,12 @@ export function announce(
 }
 
 /** An emitter with these members. Only `spread` are enumerable, so `{ ...emitter }` is plain data. */
-export function emitterWith<Face extends EventEmitter>(
-  members: Omit<Face, keyof EventEmitter>,
-  spread: (keyof Face)[],
-): Face {
-  const emitter = Object.defineProperties(new EventEmitter(), Object.getOwnPropertyDescriptors(members)) as Face;
-  for (const name of Reflect.ownKeys(emitter) as (keyof Face)[]) {
+export function emitterWith<Emitter extends EventEmitter>(
+  members: Omit<Emitter, keyof EventEmitter>,
+  spread: (keyof Emitter)[],
+): Emitter {
+  const emitter = Object.defineProperties(new EventEmitter(), Object.getOwnPropertyDescriptors(members)) as Emitter;
+  for (const name of Reflect.ownKeys(emitter) as (keyof Emitter)[]) {
     Object.defineProperty(emitter, name, { enumerable: spread.includes(name) });
   }
   return emitter;

@@ -2,9 +2,9 @@
 import { hasCode, isRefusal, TenureError } from "../../contract/errors.ts";
 import { LATEST_LANDING_MS } from "../../contract/limits.ts";
 import { isSameNode, type Lease, type NodeRef } from "../../contract/shapes.ts";
+import { Controller } from "../../runtime/controller.ts";
 import { Stopwatch } from "../../runtime/countdown.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
-import { Watcher } from "../../runtime/watcher.ts";
 import type { Caller, CallOptions, OwnCallOptions } from "../transport/caller.ts";
 
 const SHORTEST_WAIT_MS = 100;
@@ -31,7 +31,6 @@ interface Orphan {
   /** Of a grant with the same label that refused the replay, and so is not worth another. */
   otherToken?: number;
   age: Stopwatch;
-  dropped: AbortController;
 }
 
 export function couldBeFrom(lease: Lease, { holder, node }: LeaseRequest): boolean {
@@ -52,25 +51,27 @@ export function leaseId({ cluster, name }: Pick<Lease, "cluster" | "name">): str
  */
 export class Orphans {
   private readonly byLease = new Map<string, Set<Orphan>>();
-  private count = 0;
+  private readonly controller: Controller<Orphan>;
 
   constructor(
     private readonly caller: Caller,
     private readonly runtime: Runtime,
-  ) {}
+  ) {
+    const backoff = { firstMs: SHORTEST_WAIT_MS, everyMs: LONGEST_WAIT_MS };
+    this.controller = new Controller(runtime, { reconcile: (orphan) => this.look(orphan), backoff, background: true });
+  }
 
   requireRoom(): void {
-    if (this.count >= MOST_ORPHANS)
+    if (this.controller.size >= MOST_ORPHANS)
       throw new TenureError("UNAVAILABLE", "not sent: too many leases are still in doubt");
   }
 
   add(request: LeaseRequest, known: { requestId: string } | { token: number }): void {
     if (!this.caller.isOpen) return;
-    const orphan: Orphan = { request, ...known, age: new Stopwatch(this.runtime), dropped: new AbortController() };
+    const orphan: Orphan = { request, ...known, age: new Stopwatch(this.runtime) };
     const id = leaseId(request);
     this.byLease.set(id, (this.byLease.get(id) ?? new Set()).add(orphan));
-    this.count++;
-    this.watch(orphan).catch(() => {});
+    this.controller.queueIn(SHORTEST_WAIT_MS, orphan);
   }
 
   /** Whether the lease could be one of these. */
@@ -98,25 +99,18 @@ export class Orphans {
   private drop(orphan: Orphan): void {
     const id = leaseId(orphan.request);
     const orphans = this.byLease.get(id);
-    orphan.dropped.abort();
-    if (orphans?.delete(orphan)) this.count--;
+    this.controller.forget(orphan);
+    orphans?.delete(orphan);
     if (orphans?.size === 0) this.byLease.delete(id);
   }
 
-  private async watch(orphan: Orphan): Promise<void> {
-    const watcher = new Watcher(this.runtime, {
-      everyMs: LONGEST_WAIT_MS,
-      signal: orphan.dropped.signal,
-      background: true,
-    });
-    await watcher.lookWithin(SHORTEST_WAIT_MS).waitUntil(async () => {
-      const isPastLanding = orphan.age.elapsedMs > LATEST_LANDING_MS;
-      const isClear = await this.sweep(orphan).catch(() => false);
-      watcher.lookWithin(Math.max(SHORTEST_WAIT_MS, orphan.age.elapsedMs / 4));
-      // A term runs out by itself. A lease that is bound to a node does not, so that search ends only on a clear answer.
-      return isPastLanding && (isClear || !orphan.request.node);
-    });
-    this.drop(orphan);
+  private async look(orphan: Orphan): Promise<void> {
+    const isPastLanding = orphan.age.elapsedMs > LATEST_LANDING_MS;
+    const isClear = await this.sweep(orphan).catch(() => false);
+    // A term runs out by itself. A lease that is bound to a node does not, so that search ends only on a clear answer.
+    if (isPastLanding && (isClear || !orphan.request.node)) this.drop(orphan);
+    const waitMs = Math.min(LONGEST_WAIT_MS, Math.max(SHORTEST_WAIT_MS, orphan.age.elapsedMs / 4));
+    if (this.byLease.get(leaseId(orphan.request))?.has(orphan)) this.controller.queueIn(waitMs, orphan);
   }
 
   private async sweep(orphan: Orphan): Promise<boolean> {

@@ -4,23 +4,21 @@
  */
 import { isRefusal, willPass } from "../../contract/errors.ts";
 import { LATEST_LANDING_MS, limits } from "../../contract/limits.ts";
+import { place, thingOf } from "../../contract/placement.ts";
 import { isSameNode, type NodeInfo, type OwnershipRecord } from "../../contract/shapes.ts";
 import { chunksOf } from "../../runtime/concurrency.ts";
+import { Controller } from "../../runtime/controller.ts";
 import { Countdown, Stopwatch } from "../../runtime/countdown.ts";
-import { backoffMs } from "../../runtime/deadline.ts";
 import { inTime } from "../../runtime/signals.ts";
-import { Watcher } from "../../runtime/watcher.ts";
 import type { Membership } from "../cluster/membership.ts";
 import type { Roster } from "../cluster/roster.ts";
 import type { Context } from "../core/context.ts";
-import type { BatchAdoption, HoldRegistry, OwnershipListener } from "../holds/holds.ts";
+import { type Runner, runnerOf } from "../handover/runner.ts";
+import type { BatchAdoption, Holds, OwnershipListener } from "../holds/holds.ts";
 import { cachedCall } from "../records/cached-call.ts";
-import { kindIndexOf, listOwned } from "../records/listings.ts";
-import { type Runner, runnerOf } from "../sessions/runner.ts";
+import { listOwned } from "../records/listings.ts";
 
-/** The first wait is about a third of a second. */
-const FIRST_STEP = 5;
-const LONGEST_WAIT_MS = 60_000;
+const BACKOFF = { firstMs: 320, everyMs: 60_000 };
 /** How long one batch's slow hooks may hold up the next batch. */
 const BATCH_PATIENCE_MS = 1000;
 /** Beyond this, a claim in doubt is left to the next recount. */
@@ -31,41 +29,46 @@ const NEWLY_OWNED_MS = 60_000;
 export type OnAdopt = (record: OwnershipRecord) => unknown;
 
 /** Why a key is looked at. */
-interface Errand {
+interface Reason {
   /** `onAdopt` hears of a record once, unless its hold was lost since, or `onAdopt` itself failed. */
   again?: "lost" | "failed";
-  /** One that was running it, although it takes no key unasked. */
-  runner?: Runner;
   /** Until this runs out, a write in doubt may yet make the record this node's. */
   doubt?: Countdown;
-  failures?: number;
-  due?: Countdown;
 }
 
 export class Reconciler implements OwnershipListener {
   onAdopt: OnAdopt | undefined;
-  private readonly queue = new Map<string, Errand>();
+  private readonly pending = new Map<string, Reason>();
   /** The ownerships that the application knows of, among those that came from another node. */
   private readonly known = new Map<string, { token: number; since: Stopwatch }>();
   private readonly announcements = new Set<Promise<unknown>>();
-  private watcher: Watcher | undefined;
+  private readonly controller: Controller<string>;
   private peersWithSessions: NodeInfo[] | undefined;
 
   constructor(
     private readonly context: Context,
     private readonly membership: Membership,
     private readonly roster: Roster,
-    private readonly holds: HoldRegistry,
+    private readonly holds: Holds,
     private readonly runners: readonly Runner[],
     private readonly signal: AbortSignal,
   ) {
     holds.listener = this;
+    this.controller = new Controller(context.runtime, {
+      reconcile: (...keys) => this.reconcile(keys),
+      backoff: BACKOFF,
+      batch: limits.batch,
+      atOnce: 1,
+      signal,
+    });
     roster.onChange(() => {
       this.peersWithSessions = undefined;
     });
-    membership.onChange(() => this.watcher?.wake());
+    membership.onChange(() => {
+      for (const key of this.pending.keys()) this.controller.queue(key);
+    });
     membership.onNews(({ given }) => {
-      for (const key of given) this.look(key, {});
+      for (const key of given) this.look(key);
     });
   }
 
@@ -74,14 +77,17 @@ export class Reconciler implements OwnershipListener {
   }
 
   get wantsAny(): boolean {
-    return this.onAdopt !== undefined || this.runners.some(({ prefix }) => prefix !== undefined);
+    return this.onAdopt !== undefined || this.runners.length > 0;
   }
 
-  /** A failover leaves a session to the peers that say that they run it. */
-  adopts(key: string): boolean {
+  /** A failover leaves a session to the nodes that run it, even if there are none yet. */
+  adopts(record: OwnershipRecord, owner?: NodeInfo): boolean {
+    const { primaryKey: key } = record;
+    if (record.idle) return false;
     if (runnerOf(this.runners, key)) return true;
+    if (!this.onAdopt || thingOf(record, owner).kind === "session") return false;
     this.peersWithSessions ??= this.roster.peers().filter(({ runs }) => runs?.sessions?.length);
-    return this.onAdopt !== undefined && !this.peersWithSessions.some((peer) => kindIndexOf(peer, key) >= 0);
+    return place({ kind: "session", key }, this.peersWithSessions).length === 0;
   }
 
   owned(record: OwnershipRecord): void {
@@ -89,18 +95,14 @@ export class Reconciler implements OwnershipListener {
     if (!this.holds.get(record.primaryKey) && runnerOf(this.runners, record.primaryKey)) void this.run(record, {});
   }
 
-  adrift(key: string, why: "lost" | "failed" | "doubt"): void {
+  unheld(key: string, why: "lost" | "failed" | "doubt"): void {
     if (why === "lost") this.look(key, { again: why });
     else if (why === "failed") this.retry(key, {});
-    else if (this.queue.size < MOST_DOUBTS) this.retry(key, { doubt: this.newDoubt() });
+    else if (this.pending.size < MOST_DOUBTS) this.retry(key, { doubt: this.newDoubt() });
   }
 
-  look(key: string, errand: Errand): void {
-    if (this.signal.aborted || !(errand.runner || this.wants(key))) return;
-    this.queue.set(key, { ...this.queue.get(key), due: undefined, ...errand });
-    if (!this.watcher) void this.work();
-    else if (errand.due) this.watcher.lookWithin(errand.due.remainingMs);
-    else this.watcher.wake();
+  look(key: string, reason: Reason = {}): void {
+    if (this.note(key, reason)) this.controller.queue(key);
   }
 
   /** Adopts those of the keys whose owners are dead, and runs all that are then this node's. */
@@ -114,16 +116,14 @@ export class Reconciler implements OwnershipListener {
     const unlisted = new Set(this.known.keys());
     for await (const page of listOwned(this.context, node, signal)) {
       for (const { primaryKey } of page) unlisted.delete(primaryKey);
-      const earlier = page.filter(
-        ({ primaryKey, owner, idle }) => (owner?.epoch ?? 0) < node.epoch && !idle && this.adopts(primaryKey),
-      );
+      const earlier = page.filter((record) => (record.owner?.epoch ?? 0) < node.epoch && this.adopts(record));
       if (alsoEarlier)
         await this.adopt(
           earlier.map(({ primaryKey }) => primaryKey),
           signal,
         );
-      const unheld = page.filter(({ primaryKey }) => !this.holds.get(primaryKey) && !this.queue.has(primaryKey));
-      for (const records of chunksOf(unheld, limits.batch))
+      const waiting = page.filter(({ primaryKey }) => !this.holds.get(primaryKey) && !this.pending.has(primaryKey));
+      for (const records of chunksOf(waiting, limits.batch))
         await this.pace(records.map((record) => this.run(record, {})));
     }
     for (const key of unlisted)
@@ -135,40 +135,38 @@ export class Reconciler implements OwnershipListener {
     await Promise.allSettled(this.announcements);
   }
 
-  private async work(): Promise<void> {
-    const { context, membership, queue, signal } = this;
-    const watcher = new Watcher(context.runtime, { everyMs: LONGEST_WAIT_MS, signal });
-    this.watcher = watcher;
-    // So that all the keys of one event go in one batch.
-    await Promise.resolve();
-    await watcher
-      .until(async () => {
-        const due = membership.term.isRunning ? [...queue].filter(([, { due }]) => (due?.remainingMs ?? 0) <= 0) : [];
-        for (const [key] of due) queue.delete(key);
-        const wanted = due.filter(([key, { runner }]) => runner || this.wants(key));
-        for (const batch of chunksOf(wanted, limits.batch))
-          await this.settle(new Map(batch), signal).catch(this.report);
-        if (membership.term.isRunning) for (const { due } of queue.values()) watcher.lookWithin(due?.remainingMs ?? 0);
-        if (queue.size === 0) this.watcher = undefined;
-        return queue.size === 0;
-      })
-      .catch(() => {});
+  private note(key: string, reason: Reason): boolean {
+    const isWanted = !this.signal.aborted && this.wants(key);
+    if (isWanted) this.pending.set(key, { ...this.pending.get(key), ...reason });
+    return isWanted;
   }
 
-  private async settle(errands: Map<string, Errand>, signal: AbortSignal): Promise<void> {
-    const adoption = this.holds.beginAdoption([...errands.keys()]);
-    await this.adoptAndRun(errands, adoption, signal).finally(adoption.end);
+  /** A node that is not alive leaves the keys where they are, until it is. */
+  private async reconcile(keys: string[]): Promise<void> {
+    if (!this.membership.term.isRunning || this.membership.isEvicted) return;
+    const reasons = new Map(keys.flatMap((key) => (this.wants(key) ? [[key, this.pending.get(key) ?? {}]] : [])));
+    for (const key of keys) this.pending.delete(key);
+    await this.settle(reasons, this.signal).catch(this.report);
   }
 
-  private async adoptAndRun(errands: Map<string, Errand>, adoption: BatchAdoption, signal: AbortSignal): Promise<void> {
+  private async settle(reasons: Map<string, Reason>, signal: AbortSignal): Promise<void> {
+    // Outage is no loss: an adoption would change the token that its last save needs. It is queued again afterwards.
+    for (const key of reasons.keys())
+      if (runnerOf(this.runners, key)?.get(key)?.isWaitingOutOutage) reasons.delete(key);
+    if (reasons.size === 0) return;
+    const adoption = this.holds.beginAdoption([...reasons.keys()]);
+    await this.adoptAndRun(reasons, adoption, signal).finally(adoption.end);
+  }
+
+  private async adoptAndRun(reasons: Map<string, Reason>, adoption: BatchAdoption, signal: AbortSignal): Promise<void> {
     const { node } = this.membership;
     const onDoubt = (): void => {
-      for (const errand of errands.values()) errand.doubt = this.newDoubt();
+      for (const reason of reasons.values()) reason.doubt = this.newDoubt();
     };
-    const input = { primaryKeys: [...errands.keys()], node, from: adoption.from };
+    const input = { primaryKeys: [...reasons.keys()], node, from: adoption.from };
     const { results, now } = await cachedCall(this.context, "tryAdoptRecords", input, { signal, onDoubt }).catch(
       (error) => {
-        for (const [key, errand] of errands) this.retry(key, errand);
+        for (const [key, reason] of reasons) this.retry(key, reason);
         throw error;
       },
     );
@@ -177,31 +175,32 @@ export class Reconciler implements OwnershipListener {
     );
     adoption.won = { revisions: new Map(won.map(({ primaryKey, revision }) => [primaryKey, revision])), now };
     const runs = results.map(async ({ primaryKey, ...result }) => {
-      const errand = errands.get(primaryKey) ?? {};
-      if ("error" in result) this.retry(primaryKey, { ...errand, doubt: this.newDoubt() });
-      else if (!result.owned) (errand.doubt?.remainingMs ?? 0) > 0 && this.retry(primaryKey, errand);
+      const reason = reasons.get(primaryKey) ?? {};
+      if ("record" in result && result.record) this.holds.saw(result.record);
+      if ("error" in result) this.retry(primaryKey, { ...reason, doubt: this.newDoubt() });
+      else if (!result.owned) (reason.doubt?.remainingMs ?? 0) > 0 && this.retry(primaryKey, reason);
       // A record that did not fit the reply comes with the next look.
-      else if (result.record) await this.run(result.record, errand);
-      else this.look(primaryKey, errand);
+      else if (result.record) await this.run(result.record, reason);
+      else this.look(primaryKey, reason);
     });
     await this.pace(runs);
   }
 
   /** Never rejects: a failure puts the key back in the queue. */
-  private async run(record: OwnershipRecord, errand: Errand): Promise<void> {
+  private async run(record: OwnershipRecord, reason: Reason): Promise<void> {
     const { primaryKey: key } = record;
     if (record.idle || this.signal.aborted || !isSameNode(record.owner, this.membership.node)) return;
-    const runner = errand.runner ?? runnerOf(this.runners, key);
+    const runner = runnerOf(this.runners, key);
     try {
-      await (runner ? runner.start(record) : this.announce(record, errand));
+      await (runner ? runner.start(record) : this.announce(record, reason));
     } catch (error) {
       if (runner) this.report(error);
       else this.context.report(error);
-      this.retry(key, { ...errand, again: "failed" });
+      this.retry(key, { ...reason, again: "failed" });
     }
   }
 
-  private async announce(record: OwnershipRecord, { again }: Errand): Promise<void> {
+  private async announce(record: OwnershipRecord, { again }: Reason): Promise<void> {
     const isNews = record.previousOwner !== null && this.known.get(record.primaryKey)?.token !== record.owner?.token;
     if (again !== "failed" && (this.holds.get(record.primaryKey) || !(again || isNews))) return;
     this.remember(record);
@@ -215,11 +214,8 @@ export class Reconciler implements OwnershipListener {
     this.known.set(primaryKey, { token: owner.token, since: new Stopwatch(this.context.runtime) });
   }
 
-  private retry(key: string, errand: Errand): void {
-    const { runtime } = this.context;
-    const { failures = 0 } = errand;
-    const due = Countdown.start(runtime, backoffMs(runtime, FIRST_STEP + failures, LONGEST_WAIT_MS));
-    this.look(key, { ...errand, failures: failures + 1, due });
+  private retry(key: string, reason: Reason): void {
+    if (this.note(key, reason)) this.controller.retry(key);
   }
 
   private newDoubt(): Countdown {

@@ -2,17 +2,15 @@
  * What one dead or silent node has left behind, as one of its heirs sees it. Each heir takes its own share, so the records
  * are read once. The first few heirs then see that the rest have gone too, and take any whose heir makes no headway.
  */
-import { hasCode, willPass } from "../../contract/errors.ts";
 import { type Share, SLICES } from "../../contract/fleet-fields.ts";
 import { HOUR_MS, LATEST_LANDING_MS, limits } from "../../contract/limits.ts";
 import type { Input, Result } from "../../contract/operations.ts";
 import type { NodeInfo, OwnershipRecord } from "../../contract/shapes.ts";
 import { departureOf, sweptAt } from "../../contract/standing.ts";
+import type { Controller } from "../../runtime/controller.ts";
 import { Countdown, Stopwatch } from "../../runtime/countdown.ts";
-import { digest } from "../../runtime/digest.ts";
 import type { Limiter } from "../../runtime/limiter.ts";
 import { ended } from "../../runtime/signals.ts";
-import { Watcher } from "../../runtime/watcher.ts";
 import type { Membership } from "../cluster/membership.ts";
 import { type Ring, WATCHERS } from "../cluster/ring.ts";
 import type { Roster } from "../cluster/roster.ts";
@@ -25,7 +23,7 @@ const PATIENCE_MS = 1000;
 const LONGEST_WAIT_MS = 6 * HOUR_MS;
 const PROBED_RECORDS = 4;
 
-/** What all of one node's estates share. */
+/** What all of one node's sweeps share. */
 export interface Heir {
   readonly context: Context;
   readonly membership: Membership;
@@ -33,7 +31,7 @@ export interface Heir {
   readonly ring: Ring;
   readonly reconciler: Reconciler;
   readonly places: Limiter;
-  readonly signal: AbortSignal;
+  readonly controller: Pick<Controller<Sweep>, "queueIn">;
 }
 
 /** Nothing is left, and no write of its own can land any more. */
@@ -42,10 +40,8 @@ export function isSettled(node: NodeInfo, cleanAt: number = sweptAt(node) ?? 0):
   return departureOf(node).maxEpoch === 0 || cleanAt > lastWriteAt + LATEST_LANDING_MS;
 }
 
-export class Estate {
-  private readonly stopped = new AbortController();
-  private readonly watcher: Watcher;
-  private readonly running: Promise<void>;
+export class Sweep {
+  readonly stopped = new AbortController();
   private readonly age: Stopwatch;
   private hasTakenShare = false;
   private hasAnnounced = false;
@@ -54,34 +50,16 @@ export class Estate {
   /** The first record that was still there at the last check, and since when. */
   private stuck: { key: string; since: Stopwatch } | undefined;
   private rest: Countdown | undefined;
-  private failures = 0;
 
   constructor(
     private readonly heir: Heir,
     private readonly nodeId: string,
   ) {
-    const { runtime, report } = heir.context;
-    const { signal } = this.stopped;
-    this.age = new Stopwatch(runtime);
-    this.watcher = new Watcher(runtime, { everyMs: Number.POSITIVE_INFINITY, signal, background: true });
-    const retry = (error: unknown): void => {
-      this.rest = Countdown.start(
-        runtime,
-        Math.min(PATIENCE_MS * ++this.failures, heir.membership.input.heartbeatTimeoutMs),
-      );
-      this.watcher.wake();
-      if (!willPass(error)) report(error);
-    };
-    this.running = Promise.resolve().then(() => this.watcher.keepLooking(() => this.look(), retry));
+    this.age = new Stopwatch(heir.context.runtime);
   }
 
-  wake(): void {
-    this.watcher.wake();
-  }
-
-  stop(): Promise<void> {
+  stop(): void {
     this.stopped.abort(ended("the sweep was stopped"));
-    return this.running;
   }
 
   /** Heirs that are not watchers hear of a death at their next heartbeat. */
@@ -91,13 +69,13 @@ export class Estate {
   }
 
   private isDue(inMs: number): boolean {
-    if (inMs > 0) this.watcher.lookWithin(inMs);
+    if (inMs > 0 && !this.stopped.signal.aborted) this.heir.controller.queueIn(inMs, this);
     return inMs <= 0;
   }
 
-  private async look(): Promise<void> {
+  async look(): Promise<void> {
     const { context, membership, roster, ring, reconciler } = this.heir;
-    if (!membership.term.isRunning || !this.isDue(this.rest?.remainingMs ?? 0)) return;
+    if (this.stopped.signal.aborted || !membership.term.isRunning || !this.isDue(this.rest?.remainingMs ?? 0)) return;
     const { clockSkewMs } = await context.config();
     const { info, isUnannounced } = roster.entries.get(this.nodeId) ?? {};
     const rank = ring.ranks.get(this.nodeId);
@@ -105,8 +83,8 @@ export class Estate {
     if (info.state === "late" && !this.isDue(info.expiresAt + clockSkewMs - roster.now)) return;
 
     // The first watcher says so at once. Each of the others waits, to see whether the log has it by then.
-    const isHerald = isUnannounced && rank < WATCHERS && !this.hasAnnounced;
-    if (isHerald && this.isDue(rank * membership.input.heartbeatTimeoutMs * 0.5 - this.age.elapsedMs)) {
+    const mustAnnounce = isUnannounced && rank < WATCHERS && !this.hasAnnounced;
+    if (mustAnnounce && this.isDue(rank * membership.input.heartbeatTimeoutMs * 0.5 - this.age.elapsedMs)) {
       await this.step({ step: "announce" });
       this.hasAnnounced = true;
     }
@@ -118,8 +96,7 @@ export class Estate {
     } else if (rank < WATCHERS && this.isDue(this.checkInMs(info, rank)))
       await this.inPlace(info, () => this.check(rank));
     else return;
-    this.failures = 0;
-    this.watcher.wake();
+    this.heir.controller.queueIn(0, this);
   }
 
   /** Even a clean sweep is repeated, at doubling intervals: the index lags, and a dead node's last write may land late. */
@@ -128,7 +105,6 @@ export class Estate {
     const turnMs = rank * (this.patienceMs + PATIENCE_MS);
     if (this.stuck) return 0;
     if (lastAt === 0) return PATIENCE_MS + turnMs - this.age.elapsedMs;
-    if (!this.heir.membership.isTold && isSettled(info, lastAt)) return Number.POSITIVE_INFINITY;
     const waitMs = Math.min(LONGEST_WAIT_MS, Math.max(PATIENCE_MS, lastAt - departureOf(info).since));
     // By a clock that was wrong, the last check can be in the future.
     return Math.min(lastAt - this.heir.roster.now, 0) + waitMs + turnMs;
@@ -141,17 +117,10 @@ export class Estate {
   }
 
   private async takeShare(info: NodeInfo): Promise<void> {
-    const { ring, roster, membership } = this.heir;
-    if (membership.isTold) {
-      if (ring.heirsOf(this.nodeId).length === 1 && (await this.adoptAlone(info))) return;
-      const { share } = (await this.step({ step: "share", heirs: ring.heirsOf(this.nodeId), kind: ring.kind })) ?? {};
-      if (!share || share.from < share.to) await this.adopt(info, share);
-      return;
-    }
-    // An older deployment lists every record for every heir, so they split them by their keys.
-    const all = [membership.node, ...roster.peers()].map(({ nodeId }) => nodeId).sort();
-    const placeOf = (key: string): number => Buffer.from(digest(key, 4), "base64url").readUInt16BE() % all.length;
-    await this.adopt(info, undefined, (key) => all[placeOf(key)] === membership.node.nodeId);
+    const { ring } = this.heir;
+    if (ring.heirsOf(this.nodeId).length === 1 && (await this.adoptAlone(info))) return;
+    const { share } = await this.step({ step: "share", heirs: ring.heirsOf(this.nodeId), kind: ring.kind });
+    if (!share || share.from < share.to) await this.adopt(info, share);
   }
 
   /**
@@ -172,14 +141,13 @@ export class Estate {
     return true;
   }
 
-  private async adopt(info: NodeInfo, share?: Share, isMine?: (key: string) => boolean): Promise<void> {
-    for await (const keys of this.wantedKeys(info, share))
-      await this.heir.reconciler.adopt(isMine ? keys.filter(isMine) : keys, this.stopped.signal);
+  private async adopt(info: NodeInfo, share?: Share): Promise<void> {
+    for await (const keys of this.wantedKeys(info, share)) await this.heir.reconciler.adopt(keys, this.stopped.signal);
   }
 
   private async *wantedKeys(info: NodeInfo, share?: Share): AsyncGenerator<string[]> {
     for await (const records of this.list(info, { share, limit: limits.maxPage }))
-      yield records.flatMap((record) => (this.isWanted(record) ? record.primaryKey : []));
+      yield records.flatMap((record) => (this.heir.reconciler.adopts(record, info) ? record.primaryKey : []));
   }
 
   private async check(rank: number): Promise<void> {
@@ -194,7 +162,7 @@ export class Estate {
       const tidied = await this.step({ step: "tidy", cleanAsOf: isClean ? departureOf(info).since : undefined });
       this.stuck = undefined;
       this.checkedAt = roster.now;
-      if (tidied?.node) roster.saw(tidied.node, asOf);
+      if (tidied.node) roster.saw(tidied.node, asOf);
     } else if (this.stuck?.key !== first) this.stuck = { key: first, since: new Stopwatch(context.runtime) };
     else if (this.stuck.since.elapsedMs >= this.patienceMs) {
       // From a place of its own, so that two watchers who both step in seldom race for the same record.
@@ -210,14 +178,12 @@ export class Estate {
     let isClean = true;
     for await (const records of this.list(info, { limit: PROBED_RECORDS })) {
       isClean &&= records.every(({ idle }) => idle);
-      const first = takesAny ? records.find((record) => this.isWanted(record))?.primaryKey : undefined;
+      const first = takesAny
+        ? records.find((record) => this.heir.reconciler.adopts(record, info))?.primaryKey
+        : undefined;
       if (first !== undefined || !(takesAny || isClean)) return { first, isClean };
     }
     return { isClean };
-  }
-
-  private isWanted({ primaryKey, idle }: OwnershipRecord): boolean {
-    return !idle && this.heir.reconciler.adopts(primaryKey);
   }
 
   private list(info: NodeInfo, query: { share?: Share; limit: number }): AsyncGenerator<OwnershipRecord[]> {
@@ -226,13 +192,9 @@ export class Estate {
     return listOwned(this.heir.context, { cluster, nodeId, maxEpoch, ...query }, this.stopped.signal);
   }
 
-  /** Nothing, from an older deployment. */
-  private async step(step: Omit<Input<"sweepNode">, "node" | "nodeId">): Promise<Result<"sweepNode"> | undefined> {
+  private step(step: Omit<Input<"sweepNode">, "node" | "nodeId">): Promise<Result<"sweepNode">> {
     const { context, membership } = this.heir;
-    if (!membership.isTold) return undefined;
     const input = { ...step, node: membership.node, nodeId: this.nodeId };
-    return context.caller
-      .ownCall("sweepNode", input, { signal: this.stopped.signal })
-      .catch((error: unknown) => (hasCode(error, "UNKNOWN_OPERATION") ? undefined : Promise.reject(error)));
+    return context.caller.ownCall("sweepNode", input, { signal: this.stopped.signal });
   }
 }

@@ -1,42 +1,64 @@
-/** Keeps an estate for each dead or silent node that this one is an heir of. */
+/** Keeps a sweep going for each dead or silent node that this one is an heir of. */
+import { willPass } from "../../contract/errors.ts";
 import { departureOf } from "../../contract/standing.ts";
+import { Controller } from "../../runtime/controller.ts";
 import { Limiter } from "../../runtime/limiter.ts";
-import { Estate, type Heir, isSettled } from "./sweep.ts";
+import { type Heir, isSettled, Sweep } from "./sweep.ts";
 
 /** A node that has just died comes first, so that it never waits behind those that went long ago. */
 const SWEEPS_AT_ONCE = [4, 1];
 
 export class Sweeper {
-  private readonly estates = new Map<string, Estate>();
+  private readonly sweeps = new Map<string, Sweep>();
+  private readonly controller: Controller<Sweep>;
   private readonly heir: Heir;
 
-  constructor(parts: Omit<Heir, "places">) {
-    this.heir = { ...parts, places: new Limiter(SWEEPS_AT_ONCE) };
-    parts.roster.onChange(() => this.update());
-    parts.membership.onChange(() => this.update());
+  constructor(
+    parts: Omit<Heir, "places" | "controller">,
+    private readonly signal: AbortSignal,
+  ) {
+    const { context, membership, roster } = parts;
+    this.controller = new Controller(context.runtime, {
+      reconcile: (sweep) =>
+        sweep.look().catch((error: unknown) => sweep.stopped.signal.aborted || Promise.reject(error)),
+      backoff: { firstMs: 1500, everyMs: membership.input.heartbeatTimeoutMs },
+      onFailure: (error) => willPass(error) || context.report(error),
+      signal,
+      background: true,
+    });
+    this.heir = { ...parts, controller: this.controller, places: new Limiter(SWEEPS_AT_ONCE) };
+    roster.onChange(() => this.update());
+    membership.onChange(() => this.update());
   }
 
   /** Looks at every dead epoch afresh, for whatever is wanted now. Resolves once the earlier sweeps have stopped. */
-  async restart(): Promise<void> {
-    const stopped = [...this.estates.values()].map((estate) => estate.stop());
-    this.estates.clear();
+  restart(): Promise<void> {
+    for (const id of this.sweeps.keys()) this.stop(id);
     this.update();
-    await Promise.all(stopped);
+    return this.controller.settled();
+  }
+
+  private stop(id: string): void {
+    const sweep = this.sweeps.get(id) as Sweep;
+    sweep.stop();
+    this.controller.forget(sweep);
+    this.sweeps.delete(id);
   }
 
   private update(): void {
-    const { estates, heir } = this;
+    const { sweeps, heir } = this;
     const open = new Map<string, string>();
-    for (const nodeId of heir.signal.aborted ? [] : heir.ring.ranks.keys()) {
+    for (const nodeId of this.signal.aborted ? [] : heir.ring.ranks.keys()) {
       const entry = heir.roster.entries.get(nodeId);
       if (!entry || (isSettled(entry.info) && !entry.isUnannounced)) continue;
       const { maxEpoch, since } = departureOf(entry.info);
       open.set(`${maxEpoch} ${since} ${nodeId}`, nodeId);
     }
-    for (const [id, estate] of estates) if (!open.has(id) && estates.delete(id)) void estate.stop();
+    for (const id of sweeps.keys()) if (!open.has(id)) this.stop(id);
     for (const [id, nodeId] of open) {
-      estates.get(id)?.wake();
-      if (!estates.has(id)) estates.set(id, new Estate(heir, nodeId));
+      const sweep = sweeps.get(id) ?? new Sweep(heir, nodeId);
+      sweeps.set(id, sweep);
+      this.controller.queue(sweep);
     }
   }
 }

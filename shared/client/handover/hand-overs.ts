@@ -1,53 +1,63 @@
-/** Clean hand-over: new work waits, work in flight finishes, the session is saved, and only then does the owner change. */
-import { hasCode, isOutage, quote, TenureError, willPass } from "../../contract/errors.ts";
-import type { OwnershipRecord, TransferReason } from "../../contract/shapes.ts";
-import { allFinished } from "../../runtime/concurrency.ts";
+/** Gives this node's records to its peers, at a pace that the service can bear. A session is saved first. */
+import { hasCode, isOutage, quote, TenureError, willPass, wireErrorOf } from "../../contract/errors.ts";
+import type { Result, ValidInput } from "../../contract/operations.ts";
+import { canTake, type Thing } from "../../contract/placement.ts";
+import type { NodeInfo, OwnershipRecord, TransferReason } from "../../contract/shapes.ts";
 import { Countdown, Stopwatch } from "../../runtime/countdown.ts";
-import { backingOff, Watcher } from "../../runtime/watcher.ts";
+import { retrying } from "../../runtime/watcher.ts";
 import type { Membership } from "../cluster/membership.ts";
 import type { Peers } from "../cluster/peers.ts";
 import type { Context } from "../core/context.ts";
+import type { Calls } from "../core/paging.ts";
 import type { HeldRecord } from "../holds/held-record.ts";
-import type { HoldRegistry } from "../holds/holds.ts";
-import type { OwnWrites } from "../holds/own-writes.ts";
-import type { Runner } from "../sessions/runner.ts";
+import type { Holds } from "../holds/holds.ts";
 import { type HandOverMessage, publishHandOver } from "../transport/diagnostics.ts";
-import { Pacer, type Place } from "./pacer.ts";
+import { Pacer } from "./pacer.ts";
+import { type Exit, type Runner, runnerOf } from "./runner.ts";
 import { Transfers } from "./transfers.ts";
 
 export const DEFAULT_GRACE_MS = 10_000;
 /** How long a node that is leaving sends work after a record that it has transferred, with no call. */
-const TRAIL_MS = 5000;
+const FORWARDING_MS = 5000;
 const RECEIVERS_TRIED = 3;
 
-/** How a node that is leaving disposes of each record. */
-export interface Parting {
-  /** False leaves the record to be adopted. */
-  transfers: boolean;
+/** How a node that is leaving disposes of its records, and what has become of them so far. */
+export interface Departure {
+  /** False leaves each record to be adopted. */
+  readonly transfers: boolean;
   beforeTransfer?(hold: HeldRecord): unknown;
+  /** Resolves once its peers can know that it is leaving, and so will not hand anything back. */
+  readonly announced: Promise<void>;
+  readonly transferred: Set<string>;
+  readonly remaining: Set<string>;
+  readonly unsaved: Set<string>;
 }
 
-/** "gone" if it was not this node's any more. */
-export type Parted = "transferred" | "gone" | "remaining";
-
 type Move = Omit<HandOverMessage, "node" | "durationMs">;
+type Transferred = Result<"transferRecords">["results"];
 
-export class Mover {
+export class HandOvers {
+  /** Set while the node is giving up everything. */
+  departure: Departure | undefined;
   private readonly transfers: Transfers;
   private readonly pacer: Pacer;
-  private readonly trails = new Map<string, { record: OwnershipRecord; life: Countdown }>();
+  private readonly sent = new Map<string, { record: OwnershipRecord; life: Countdown }>();
   private readonly moves = new Map<string, Promise<unknown>>();
 
   constructor(
     private readonly context: Context,
     private readonly membership: Membership,
-    private readonly holds: HoldRegistry,
-    writes: OwnWrites,
+    private readonly holds: Holds,
+    writes: Calls,
     private readonly runners: readonly Runner[],
-    readonly peers: Peers,
+    private readonly peers: Peers,
   ) {
     this.pacer = new Pacer(context.runtime);
     this.transfers = new Transfers(membership, writes);
+    membership.onNews(({ asked }) => {
+      for (const { primaryKeys, toNodeId } of this.departure ? [] : asked)
+        this.doAsAsked(primaryKeys, toNodeId).catch(context.report);
+    });
   }
 
   /** Resolves when the key's move is over, if one is under way. No session may start on the key meanwhile. */
@@ -56,50 +66,100 @@ export class Mover {
   }
 
   /** Where a record went, if it was transferred a moment ago in a drain. It cannot come back, so this leads no work in a circle. */
-  trailOf(key: string): OwnershipRecord | undefined {
-    const trail = this.trails.get(key);
-    return trail && trail.life.remainingMs > 0 ? trail.record : undefined;
+  whereSent(key: string): OwnershipRecord | undefined {
+    const sent = this.sent.get(key);
+    return sent && sent.life.remainingMs > 0 ? sent.record : undefined;
   }
 
   /** Resolves to the receiver's ID. If the save fails, the session stays. */
-  async handOver(key: string, toNodeId?: string): Promise<string> {
+  async handOver(key: string, toNodeId?: string, reason: TransferReason = "moved"): Promise<string> {
     if (toNodeId === this.membership.node.nodeId)
       throw new TenureError("INVALID_INPUT", "toNodeId must be another node's");
     if (toNodeId === undefined) this.peers.forget();
-    else await this.requireReceiver(toNodeId);
-    const receiver = toNodeId ?? (await this.peers.next(key))?.nodeId;
-    if (receiver === undefined) throw new TenureError("UNAVAILABLE", `no live node can take ${quote(key)}`);
-    await this.handOverTo(key, receiver);
-    return receiver;
+    const receiver = await (toNodeId === undefined
+      ? this.peers.next(this.thingOf(key))
+      : this.peers.requireLive(toNodeId));
+    if (!receiver) throw new TenureError("UNAVAILABLE", `no live node can take ${quote(key)}`);
+    await this.handOverTo(key, receiver, reason);
+    return receiver.nodeId;
   }
 
-  async requireReceiver(toNodeId: string): Promise<void> {
-    if (!(await this.peers.isLive(toNodeId)))
-      throw new TenureError("NODE_FENCED", `toNodeId ${quote(toNodeId)} is not a live node of the cluster`);
+  /** For a receiver that has just been read. */
+  async handOverTo(key: string, receiver: NodeInfo, reason: TransferReason): Promise<OwnershipRecord | undefined> {
+    if (!canTake(receiver, this.thingOf(key)))
+      throw new TenureError(
+        "UNAVAILABLE",
+        `node ${quote(receiver.nodeId)} does not run sessions such as ${quote(key)}`,
+      );
+    const move: Move = { key, reason };
+    return this.move(move, { kind: "move", letGo: () => this.send(move, receiver.nodeId) });
   }
 
-  /** For a receiver that has just been seen to be alive. */
-  async handOverTo(key: string, toNodeId: string, reason: TransferReason = "moved"): Promise<void> {
-    await this.move({ key, reason }, undefined, (move) => this.send(move, toNodeId));
+  /** The node's own `transferRecords`, for keys that are sessions here. */
+  async transfer({ primaryKeys, toNodeId, reason = "moved" }: ValidInput<"transferRecords">): Promise<Transferred> {
+    const receiver = await this.peers.requireLive(toNodeId);
+    const stayed = (error: unknown): TenureError =>
+      error instanceof TenureError ? error : new TenureError("UNAVAILABLE", (error as Error).message);
+    const results = primaryKeys.map((primaryKey) =>
+      this.handOverTo(primaryKey, receiver, reason).then(
+        (record) => ({ primaryKey, record }),
+        (error: unknown) => ({ primaryKey, error: wireErrorOf(stayed(error)) }),
+      ),
+    );
+    return Promise.all(results);
   }
 
   /** For a node that is leaving: the record goes whether or not it could be saved. */
-  part(key: string, parting: Parting): Promise<Parted> {
-    return this.move({ key, reason: "drained" }, parting, async (move) => {
+  giveUp(key: string, departure: Departure, isKept?: boolean): Promise<void> {
+    const move: Move = { key, reason: "drained" };
+    const thing = this.thingOf(key, isKept);
+    const onUnsaved = (error: unknown): void => {
+      departure.unsaved.add(key);
+      this.context.report(error);
+    };
+    const letGo = async (): Promise<void> => {
       try {
-        return parting.transfers ? await this.transferToAnyPeer(move) : "remaining";
+        if (departure.beforeTransfer) await this.beforeTransfer(key, departure).catch(onUnsaved);
+        await this.sendToAnyPeer(move, thing, departure);
       } finally {
         this.holds.get(key)?.end();
       }
-    });
+    };
+    return this.move(move, { kind: "move", onUnsaved, letGo });
   }
 
-  private async move<T>(move: Move, parting: Parting | undefined, transfer: (move: Move) => Promise<T>): Promise<T> {
+  private thingOf(key: string, isKept: boolean | undefined = this.holds.get(key)?.handle.record.kept): Thing {
+    return { kind: isKept || runnerOf(this.runners, key) ? "session" : "record", key };
+  }
+
+  private async doAsAsked(primaryKeys: readonly string[], toNodeId: string): Promise<void> {
+    if (primaryKeys.length === 0 || toNodeId === this.membership.node.nodeId) return;
+    const receiver = await this.peers.requireLive(toNodeId);
+    const unlessGone = (error: unknown): unknown =>
+      hasCode(error, "NOT_OWNER", "RECORD_NOT_FOUND") || this.context.report(error);
+    for (const key of primaryKeys) this.handOverTo(key, receiver, "moved").catch(unlessGone);
+  }
+
+  private async move<T>(move: Move, exit: Exit<T>): Promise<T> {
     const { key } = move;
-    const place = await this.pacer.enter();
+    const slot = await this.pacer.enter();
     const before = this.moves.get(key);
-    if (before) place.exit();
-    const moved = Promise.resolve(before).then(() => this.saveAnd(move, parting, place, transfer));
+    if (before) slot.exit();
+    const moved = Promise.resolve(before).then(async () => {
+      const age = new Stopwatch(this.context.runtime);
+      const session = runnerOf(this.runners, key)?.get(key);
+      // A record that nothing is using makes nobody wait, so any number of those can go at once.
+      if (!session && !this.holds.get(key)) slot.exit();
+      try {
+        return await (session ? session.leave(exit) : exit.letGo());
+      } catch (error) {
+        move.error = error;
+        throw error;
+      } finally {
+        slot.finish();
+        publishHandOver(() => ({ ...move, node: this.membership.node, durationMs: age.elapsedMs }));
+      }
+    });
     const over: Promise<unknown> = Promise.allSettled([moved]).then(
       () => this.moves.get(key) === over && this.moves.delete(key),
     );
@@ -107,74 +167,51 @@ export class Mover {
     return moved;
   }
 
-  private async saveAnd<T>(
-    move: Move,
-    parting: Parting | undefined,
-    place: Place,
-    transfer: (move: Move) => Promise<T>,
-  ): Promise<T> {
-    const { key } = move;
-    const { report, runtime } = this.context;
-    const age = new Stopwatch(runtime);
-    const sessions = this.runners.flatMap((runner) => runner.movable(key) ?? []);
-    // A record that nothing is using makes nobody wait, so any number of those can go at once.
-    if (sessions.length === 0 && !this.holds.get(key)) place.exit();
-    try {
-      const saved = allFinished(sessions.map((session) => session.closeAndSave(parting !== undefined)));
-      await (parting ? saved.catch(report) : saved);
-      if (parting?.beforeTransfer) await this.lastChance(key, parting).catch(report);
-      // A write of this key's that hangs must not hold up the others in its batch.
-      await this.holds.turns.for(key).run(async () => {});
-      return await transfer(move);
-    } catch (error) {
-      move.error = error;
-      throw error;
-    } finally {
-      place.finish();
-      for (const session of sessions) session.reopen();
-      publishHandOver(() => ({ ...move, node: this.membership.node, durationMs: age.elapsedMs }));
-    }
-  }
-
   private async send(move: Move, toNodeId: string): Promise<OwnershipRecord | undefined> {
+    // A write of this key's that hangs must not hold up the others in its batch.
+    await this.holds.turns.for(move.key).run(async () => {});
     const record = await this.transfers.send(move.key, toNodeId, move.reason);
     move.toNodeId = toNodeId;
     return record;
   }
 
-  private leaveTrail(record: OwnershipRecord): void {
-    for (const [key, { life }] of this.trails) if (life.remainingMs > 0 || !this.trails.delete(key)) break;
-    this.trails.set(record.primaryKey, { record, life: Countdown.start(this.context.runtime, TRAIL_MS) });
-  }
-
-  private async lastChance(key: string, parting: Parting): Promise<void> {
-    const { runtime } = this.context;
+  private beforeTransfer(key: string, departure: Departure): Promise<void> {
+    const { runtime, caller } = this.context;
+    const attempt = async (): Promise<unknown> => {
+      const hold = this.holds.get(key);
+      return hold && departure.beforeTransfer?.(hold.handle);
+    };
     const deadline = Countdown.start(runtime, DEFAULT_GRACE_MS);
-    await new Watcher(runtime, { ...backingOff(1000), deadline }).until(async () => {
-      try {
-        const hold = this.holds.get(key);
-        if (hold) await parting.beforeTransfer?.(hold.face);
-        return true;
-      } catch (error) {
-        if (!isOutage(error) || deadline.remainingMs <= 0 || !this.context.caller.isOpen) throw error;
-      }
-    });
+    return retrying(runtime, deadline, attempt, (error) => isOutage(error) && caller.isOpen);
   }
 
-  private async transferToAnyPeer(move: Move): Promise<Parted> {
-    for (let tries = 0; tries < RECEIVERS_TRIED && this.membership.isCurrent(this.membership.node); tries++) {
-      const peer = await this.peers.next(move.key);
-      if (!peer) break;
+  private async sendToAnyPeer(move: Move, thing: Thing, departure: Departure): Promise<void> {
+    const { membership, peers } = this;
+    const { key } = move;
+    if (!departure.transferred.has(key)) departure.remaining.add(key);
+    if (departure.transfers) await departure.announced;
+    for (
+      let tries = 0;
+      departure.transfers && tries < RECEIVERS_TRIED && membership.isCurrent(membership.node);
+      tries++
+    ) {
+      const peer = await peers.next(thing);
+      if (!peer) return;
       try {
         const record = await this.send(move, peer.nodeId);
-        if (record && this.runners.length > 0) this.leaveTrail(record);
-        return "transferred";
+        if (record && this.runners.length > 0) this.remember(record);
+        departure.transferred.add(key);
+        return void departure.remaining.delete(key);
       } catch (error) {
-        if (hasCode(error, "NOT_OWNER", "RECORD_NOT_FOUND")) return "gone";
+        if (hasCode(error, "NOT_OWNER", "RECORD_NOT_FOUND")) return void departure.remaining.delete(key);
         if (!willPass(error)) throw error;
-        this.peers.forget();
+        peers.forget();
       }
     }
-    return "remaining";
+  }
+
+  private remember(record: OwnershipRecord): void {
+    for (const [key, { life }] of this.sent) if (life.remainingMs > 0 || !this.sent.delete(key)) break;
+    this.sent.set(record.primaryKey, { record, life: Countdown.start(this.context.runtime, FORWARDING_MS) });
   }
 }

@@ -13,7 +13,7 @@ const SLACK_MS = 50;
 /** After this much longer, its own work or hook is the cause, and it gives its place to the next. */
 const STUCK_MS = 750;
 
-export interface Place {
+export interface Slot {
   /** The move is over. */
   finish(): void;
   /** Gives the place back, and says nothing of how long a move takes. */
@@ -30,7 +30,7 @@ export class Pacer {
 
   constructor(private readonly runtime: Runtime) {}
 
-  async enter(): Promise<Place> {
+  async enter(): Promise<Slot> {
     const leave = await this.limiter.enter();
     const since = new Stopwatch(this.runtime);
     let isInside = true;

@@ -4,7 +4,7 @@ import type { Result } from "../../contract/operations.ts";
 import type { OwnershipRecord, TransferReason } from "../../contract/shapes.ts";
 import { Turns } from "../../runtime/limiter.ts";
 import type { Membership } from "../cluster/membership.ts";
-import type { OwnWrites } from "../holds/own-writes.ts";
+import type { Calls } from "../core/paging.ts";
 import { ownOptions, priorities } from "../transport/caller.ts";
 
 interface Batch {
@@ -19,7 +19,7 @@ export class Transfers {
 
   constructor(
     private readonly membership: Membership,
-    private readonly writes: OwnWrites,
+    private readonly writes: Calls,
   ) {}
 
   /** The key's hold ends just before the call is sent. */

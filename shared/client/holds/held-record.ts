@@ -40,28 +40,28 @@ export interface NotHeld {
   record: OwnershipRecord;
 }
 
-/** What a `HeldFace` needs of its hold. */
+/** What a `HoldHandle` needs of its hold. */
 export interface Holding {
   readonly term: Term;
   readonly signal: AbortSignal;
-  renew(options: CallOptions, content: Content): Promise<void>;
+  update(content: Content, options: CallOptions): Promise<void>;
   delete(options: CallOptions): Promise<boolean>;
   end(): void;
   release(): void;
 }
 
 /** A hold as the application has it. It is the session too, so that the two are one object in a `Map`. */
-export class HeldFace implements HeldRecord {
+export class HoldHandle implements HeldRecord {
   readonly owned = true;
   readonly token: number;
   state: unknown;
   #hold: Holding;
 
   /** For a hold that takes the place of an earlier one, with the same token. */
-  static carryOver(face: HeldFace, hold: Holding, record: OwnershipRecord): HeldFace {
-    face.#hold = hold;
-    face.record = record;
-    return face;
+  static carryOver(handle: HoldHandle, hold: Holding, record: OwnershipRecord): HoldHandle {
+    handle.#hold = hold;
+    handle.record = record;
+    return handle;
   }
 
   constructor(
@@ -88,7 +88,7 @@ export class HeldFace implements HeldRecord {
   async update(changes: HoldChanges): Promise<OwnershipRecord> {
     const [content, options] = splitOptions(changes);
     if ("ttlMs" in content) throw new TenureError("INVALID_INPUT", "ttlMs is fixed for the life of a hold");
-    await this.#hold.renew(options, content);
+    await this.#hold.update(content, options);
     return this.record;
   }
 
@@ -103,4 +103,4 @@ export class HeldFace implements HeldRecord {
   }
 }
 
-printsAs("HeldRecord", HeldFace.prototype, ["owned", "outcome", "token", "isHeld", "record"]);
+printsAs("HeldRecord", HoldHandle.prototype, ["owned", "outcome", "token", "isHeld", "record"]);

@@ -9,13 +9,23 @@ import { cachedCall } from "../records/cached-call.ts";
 import { RenewedTerm, type Renewer, type Rhythm } from "../terms/renewed-term.ts";
 import { relyOn, type Term } from "../terms/term.ts";
 import { type CallOptions, type OwnCallOptions, ownOptions, priorities } from "../transport/caller.ts";
-import { HeldFace, type Holding } from "./held-record.ts";
+import { HoldHandle, type Holding } from "./held-record.ts";
 
 /** How often a write is decided again because somebody else changed the record without taking it. */
 const CONFLICTS_TOLERATED = 8;
 
-/** What the holds of one epoch and one `ttlMs` share. */
-export interface HoldBasis {
+const UPKEEP = ownOptions({ priority: priorities.upkeep });
+
+/** How long a hold's record is to live. */
+export interface Life {
+  /** Default: the deployment's. */
+  ttlMs?: number;
+  /** True keeps it from its first update on, and false has even a kept record expire. Left out, it stays as it is. */
+  keep?: boolean;
+}
+
+/** What the holds of one epoch and one life share. */
+export interface HoldBasis extends Life {
   context: Context;
   node: NodeRef;
   ttlMs: number;
@@ -25,34 +35,39 @@ export interface HoldBasis {
   /** Names the node as the sender of its next write. Call it in the key's turn. */
   sender(node: NodeRef, keys: readonly string[]): Sender;
   /** The record may still be this node's, although nothing holds it. `wasLost` if nobody meant that. */
-  onAdrift(primaryKey: string, wasLost: boolean): void;
+  onUnheld(primaryKey: string, wasLost: boolean): void;
 }
 
-/** Something that runs on a hold, and must stop with it. */
-export interface Tenant {
-  holdEnded(hold: Hold): void;
+/** The session that runs on a hold. It must stop with it, and has a say in its updates. */
+export interface HoldUser {
+  holdEnded(): void;
+  update(content: Content, options: CallOptions): Promise<void>;
 }
+
+type Own = { primaryKey: string; expectedRevision: number; node?: NodeRef; from?: Sender };
 
 export interface Writing extends OwnCallOptions {
   /** Moves the next renewal forward by a share of its wait. */
   early?: number;
   /** Loses the hold rather than wake a record that has gone idle. */
   sparesIdle?: boolean;
+  idle?: true;
 }
 
-function saysLost(error: unknown): boolean {
+export function saysLost(error: unknown): boolean {
   return hasCode(error, "RECORD_NOT_FOUND", "NOT_OWNER", "NODE_FENCED");
 }
 
-/** Keeps one record. The application gets its `face`. */
+/** Keeps one record. The application gets its `handle`. */
 export class Hold implements Renewer, Holding {
-  face: HeldFace;
+  handle: HoldHandle;
   readonly term: RenewedTerm;
-  tenants: readonly Tenant[] = [];
+  user: HoldUser | undefined;
   /** The application has let it go, and left the record as it is. */
   wasReleased = false;
+  private wasDeleted = false;
   /** What the application's signal follows. It can end before the term does. */
-  private notice: Term | undefined;
+  private interruptible: Term | undefined;
 
   constructor(
     private readonly basis: HoldBasis,
@@ -60,12 +75,12 @@ export class Hold implements Renewer, Holding {
     outcome: ClaimOutcome,
     record: OwnershipRecord,
   ) {
-    this.face = new HeldFace(this, outcome, record);
+    this.handle = new HoldHandle(this, outcome, record);
     this.term = new RenewedTerm(basis.context.runtime, this, nodeTerm);
   }
 
   get key(): string {
-    return this.face.record.primaryKey;
+    return this.handle.record.primaryKey;
   }
 
   get rhythm(): Rhythm {
@@ -73,8 +88,8 @@ export class Hold implements Renewer, Holding {
   }
 
   get signal(): AbortSignal {
-    this.notice ??= this.term.child();
-    return this.notice.signal;
+    this.interruptible ??= this.term.child();
+    return this.interruptible.signal;
   }
 
   /** Whether it was ended on purpose, and not lost. */
@@ -82,15 +97,16 @@ export class Hold implements Renewer, Holding {
     return this.term.reason instanceof DOMException;
   }
 
-  /** Aborts the application's signal, and keeps the record. */
-  interrupt(reason: unknown): void {
-    this.notice ??= this.term.child();
-    this.notice.end(reason);
+  /** Aborts the application's signal, and keeps the record. Returns the reason. */
+  interrupt(reason: unknown): unknown {
+    this.interruptible ??= this.term.child();
+    this.interruptible.end(reason);
+    return reason;
   }
 
   /** Gives the application a new signal, if it was interrupted. */
   carryOn(): void {
-    if (this.term.isRunning && !this.notice?.isRunning) this.notice = undefined;
+    if (this.term.isRunning && !this.interruptible?.isRunning) this.interruptible = undefined;
   }
 
   /** Ends the hold as lost, and returns the reason. */
@@ -108,15 +124,19 @@ export class Hold implements Renewer, Holding {
     this.end();
   }
 
+  update(content: Content, options: CallOptions): Promise<void> {
+    return this.user ? this.user.update(content, options) : this.renew(options, content);
+  }
+
   renew(options: OwnCallOptions, content?: Content): Promise<void> {
-    return this.inTurn(() => this.write(content, options));
+    return this.inTurn(() => this.write(content, options), options.signal);
   }
 
   /** Marks the record idle, and ends the hold. If that fails the hold goes on, and its next renewal clears the mark. */
   rest(): Promise<void> {
     return this.inTurn(async () => {
       try {
-        await this.write({ sequence: this.face.record.sequence, idle: true }, {});
+        await this.write(undefined, { idle: true });
         this.end("the session is idle");
       } finally {
         this.term.wakeIn(0);
@@ -125,16 +145,22 @@ export class Hold implements Renewer, Holding {
   }
 
   /** Marks the record idle, for a hold that has ended. */
-  restAfterwards(): Promise<unknown> {
-    const { context, ttlMs } = this.basis;
-    const mark = (): Promise<unknown> =>
-      cachedCall(
-        context,
-        "updateRecord",
-        { ...this.own(), sequence: this.face.record.sequence, ttlMs, idle: true },
-        ownOptions(),
-      );
-    return this.afterwards(mark).catch((error: unknown) => saysLost(error) || Promise.reject(error));
+  async restAfterwards(): Promise<void> {
+    await this.updateAfterwards(undefined, true).catch((error: unknown) => saysLost(error) || Promise.reject(error));
+  }
+
+  /** Outage is no loss: for a hold that has ended. It is refused if anybody else has had the record since. */
+  async storeAfterwards(content: Content): Promise<boolean> {
+    const { context, keep, node, sender } = this.basis;
+    return this.updateAfterwards(content).catch(async (error: unknown) => {
+      const { primaryKey, additionalKeys, ownerUris, attributes, sequence } = this.handle.record;
+      // It had yet to be kept, and ran out. The create needs a live epoch, from which nobody can have adopted it first.
+      if (hasCode(error, "SUPERSEDED") || (this.wasDeleted && saysLost(error))) return true;
+      if (!hasCode(error, "RECORD_NOT_FOUND") || !keep || this.term.remainingMs > 0) throw error;
+      const whole = { primaryKey, additionalKeys, ownerUris, attributes, sequence: sequence + 1, ...content };
+      await cachedCall(context, "createRecord", { ...whole, keep, node, from: sender(node, [primaryKey]) }, UPKEEP);
+      return true;
+    });
   }
 
   /** No overlap: a write that gives the record this life is about to be sent, and its reply may never come. */
@@ -149,28 +175,26 @@ export class Hold implements Renewer, Holding {
 
   /** Takes in a write of this node's to the record. */
   saw(record: OwnershipRecord, sinceSent: Stopwatch, now: number, early?: number): void {
-    if (record.revision < this.face.record.revision) return;
-    if (record.owner?.token !== this.face.token) this.lose();
+    if (record.revision < this.handle.record.revision) return;
+    if (record.owner?.token !== this.handle.token) this.lose();
     if (!this.term.isRunning) return;
-    this.face.record = record;
-    const { ttlMs, clockSkewMs } = this.basis;
+    this.handle.record = record;
+    const { ttlMs, clockSkewMs, keep } = this.basis;
     // No overlap: a record is free at its expiry, with no wait for skew. And any renewal, even a lost one, cuts it to ttlMs.
     const expiresAt = Math.min(record.expiresAt, now + ttlMs);
-    this.term.confirm(relyOn(sinceSent, { now, expiresAt }, clockSkewMs), early);
+    if (record.kept && keep !== false) this.term.confirmForGood();
+    else this.term.confirm(relyOn(sinceSent, { now, expiresAt }, clockSkewMs), early);
   }
 
   /** Call it in the key's turn. With no content it is a renewal, which leaves the sequence alone: that is the caller's number. */
-  async write(
-    content: (Content & { idle?: true }) | undefined,
-    { early, sparesIdle, ...options }: Writing,
-  ): Promise<void> {
-    const { context, ttlMs } = this.basis;
+  async write(content: Content | undefined, { early, sparesIdle, idle, ...options }: Writing): Promise<void> {
+    const { context } = this.basis;
     try {
       await this.pastConflicts(async () => {
-        if (sparesIdle && this.face.record.idle) this.lose();
+        if (sparesIdle && this.handle.record.idle) this.lose();
         if (!this.term.isRunning) throw this.lost(this.term.reason);
         const sinceSent = new Stopwatch(context.runtime);
-        const update = { ...(content ?? { sequence: this.face.record.sequence }), ...this.own(), ttlMs };
+        const update = { ...this.changing(content), ...this.own(), idle };
         const { record, now } = await cachedCall(context, "updateRecord", update, {
           ...options,
           priority: priorities.upkeep,
@@ -179,32 +203,25 @@ export class Hold implements Renewer, Holding {
       });
     } catch (error) {
       const refusal = hasCode(error, "OUTCOME_UNKNOWN") ? error.cause : error;
-      if (saysLost(refusal)) this.lose(refusal);
+      if (saysLost(refusal) && refusal !== options.signal?.reason) this.lose(refusal);
       throw error;
     }
   }
 
   /** Resolves to whether the record is gone. */
   async delete(options: CallOptions): Promise<boolean> {
-    const { context, onAdrift } = this.basis;
-    let fence: unknown;
-    const remove = async (): Promise<unknown> => {
-      const { node, from, ...expected } = this.own();
-      // A dead epoch can no longer write, but its revision still shows that nobody else has had the record.
-      const input = fence ? expected : { ...expected, node, from };
-      return cachedCall(context, "deleteRecord", input, ownOptions(options)).catch((error: unknown) => {
-        if (fence || !hasCode(error, "NODE_FENCED")) throw error;
-        fence = error;
-        return remove();
-      });
-    };
+    const { context, onUnheld } = this.basis;
+    this.wasDeleted = true;
     try {
-      return await this.afterwards(remove);
+      return await this.afterwards(
+        (own) => cachedCall(context, "deleteRecord", own, ownOptions(options)),
+        options.signal,
+      );
     } catch (error) {
       if (hasCode(error, "RECORD_NOT_FOUND")) return true;
-      if (hasCode(error, "NOT_OWNER") && !fence) return false;
-      onAdrift(this.key, false);
-      throw hasCode(error, "NOT_OWNER") ? fence : error;
+      if (hasCode(error, "NOT_OWNER")) return false;
+      onUnheld(this.key, false);
+      throw error;
     }
   }
 
@@ -213,30 +230,62 @@ export class Hold implements Renewer, Holding {
   }
 
   ended(): void {
-    const { holds, onAdrift } = this.basis;
+    const { holds, onUnheld } = this.basis;
     if (holds.get(this.key) !== this) return;
     holds.delete(this.key);
-    if (!this.wasEnded) onAdrift(this.key, true);
-    for (const tenant of this.tenants) tenant.holdEnded(this);
+    if (!this.wasEnded) onUnheld(this.key, true);
+    this.user?.holdEnded();
+  }
+
+  /** The content, or with none a renewal, and the life that goes with it. */
+  private changing(content: Content | undefined): Content & Life {
+    const { ttlMs, keep } = this.basis;
+    const { sequence, kept } = this.handle.record;
+    const isKept = keep !== false && (kept || (keep && content !== undefined));
+    return { ...(content ?? { sequence }), ...(isKept ? { keep: true } : { ttlMs, keep: kept && keep }) };
   }
 
   /** No overlap: with the revision named, a write that lands late cannot shorten or delete what a later one has made. */
-  private own(): { primaryKey: string; expectedRevision: number; node: NodeRef; from: Sender } {
+  private own(): Own {
     const { node, sender } = this.basis;
-    return { primaryKey: this.key, expectedRevision: this.face.record.revision, node, from: sender(node, [this.key]) };
+    return {
+      primaryKey: this.key,
+      expectedRevision: this.handle.record.revision,
+      node,
+      from: sender(node, [this.key]),
+    };
   }
 
-  private inTurn<T>(job: () => Promise<T>): Promise<T> {
-    return this.basis.turns.for(this.key).run(job);
+  private inTurn<T>(job: () => Promise<T>, signal?: AbortSignal): Promise<T> {
+    return this.basis.turns.for(this.key).run(job, signal);
+  }
+
+  private updateAfterwards(content: Content | undefined, idle?: true): Promise<boolean> {
+    const { context } = this.basis;
+    return this.afterwards((own) =>
+      cachedCall(context, "updateRecord", { ...this.changing(content), ...own, idle }, UPKEEP),
+    );
   }
 
   /** A write for a hold that has ended. False if it was not made, since a later hold has the key. */
-  private afterwards(write: () => Promise<unknown>): Promise<boolean> {
+  private afterwards(send: (own: Own) => Promise<unknown>, signal?: AbortSignal): Promise<boolean> {
+    let fence: unknown;
+    const write = (): Promise<unknown> => {
+      const { node, from, ...expected } = this.own();
+      // A dead epoch can no longer write as itself, but its revision still shows that nobody else has had the record.
+      return send(fence ? expected : { ...expected, node, from }).catch((error: unknown) => {
+        if (fence || !hasCode(error, "NODE_FENCED")) throw error;
+        fence = error;
+        return write();
+      });
+    };
     return this.inTurn(async () => {
       if (this.basis.holds.get(this.key)?.term.isRunning) return false;
-      await this.pastConflicts(write);
+      await this.pastConflicts(write).catch((error: unknown) => {
+        throw hasCode(error, "NOT_OWNER") ? (fence ?? error) : error;
+      });
       return true;
-    });
+    }, signal);
   }
 
   /** Tries a write again from the newer revision, for as long as the token is this hold's. */
@@ -247,8 +296,8 @@ export class Hold implements Renewer, Holding {
       } catch (error) {
         if (!hasCode(error, "SEQUENCE_MISMATCH")) throw error;
         const current = error.current as OwnershipRecord;
-        if (current.owner?.token !== this.face.token) throw this.lost();
-        this.face.record = current;
+        if (current.owner?.token !== this.handle.token) throw this.lost();
+        this.handle.record = current;
         if (conflicts === CONFLICTS_TOLERATED) throw error;
       }
     }

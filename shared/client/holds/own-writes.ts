@@ -10,7 +10,7 @@ import type { Context } from "../core/context.ts";
 import type { Calls } from "../core/paging.ts";
 import { cachedCall } from "../records/cached-call.ts";
 import type { OwnCallOptions } from "../transport/caller.ts";
-import type { HoldRegistry } from "./holds.ts";
+import type { Holds } from "./holds.ts";
 
 const ENDING: readonly OperationName[] = ["deleteRecord", "storeRecord", "transferRecords"];
 
@@ -19,6 +19,7 @@ interface Fields {
   primaryKey?: string;
   primaryKeys?: string[];
   ttlMs?: number;
+  keep?: boolean;
 }
 
 interface Outcome {
@@ -31,7 +32,7 @@ export class OwnWrites implements Calls {
   constructor(
     private readonly context: Context,
     private readonly membership: Membership,
-    private readonly holds: HoldRegistry,
+    private readonly holds: Holds,
   ) {}
 
   async call<Name extends OperationName>(
@@ -45,19 +46,19 @@ export class OwnWrites implements Calls {
     options?.signal?.throwIfAborted();
     const keys = [...new Set(fields.primaryKeys ?? [fields.primaryKey as string])];
     const wereHeld = new Set<string>();
-    const adrift = (key: string, mayLand: boolean): void => {
-      if (name === "transferRecords" && wereHeld.has(key)) this.holds.listener?.adrift(key, "lost");
-      else if (mayLand || wereHeld.has(key)) this.holds.listener?.adrift(key, mayLand ? "doubt" : "failed");
+    const unheld = (key: string, mayLand: boolean): void => {
+      if (name === "transferRecords" && wereHeld.has(key)) this.holds.listener?.unheld(key, "lost");
+      else if (mayLand || wereHeld.has(key)) this.holds.listener?.unheld(key, mayLand ? "doubt" : "failed");
     };
     try {
       const outcome = await this.send(name, fields, keys, wereHeld, options);
       for (const { record } of outcome.results ?? [outcome])
         if (record && isSameNode(record.owner, this.membership.node)) this.holds.listener?.owned(record);
-      for (const { primaryKey, error } of outcome.results ?? []) if (error) adrift(primaryKey, true);
+      for (const { primaryKey, error } of outcome.results ?? []) if (error) unheld(primaryKey, true);
       return outcome as Result<Name>;
     } catch (error) {
       const mayLand = !isRefusal(error) && !hasCode(error, "UNAVAILABLE");
-      for (const key of keys) adrift(key, mayLand);
+      for (const key of keys) unheld(key, mayLand);
       throw error;
     }
   }
@@ -88,7 +89,8 @@ export class OwnWrites implements Calls {
       // A claim that was ahead in the queue may have made another.
       endHolds();
       const hold = holds.get(keys[0] ?? "");
-      hold?.expectLife(fields.ttlMs ?? (await context.config()).defaultTtlMs);
+      const mayShorten = hold && !(fields.keep ?? hold.handle.record.kept);
+      if (mayShorten) hold.expectLife(fields.ttlMs ?? (await context.config()).defaultTtlMs);
       const sinceSent = new Stopwatch(context.runtime);
       const outcome = await send(holds.sender(membership.node, keys));
       if (outcome.record) hold?.saw(outcome.record, sinceSent, outcome.now);

@@ -1,6 +1,6 @@
 import { limits } from "../../contract/limits.ts";
 import type { Input } from "../../contract/operations.ts";
-import type { NodeInfo, OwnershipRecord } from "../../contract/shapes.ts";
+import type { OwnershipRecord } from "../../contract/shapes.ts";
 import type { Context } from "../core/context.ts";
 
 /** A node's records, a page at a time. `limit` is for the first page, and the rest are as large as they can be. */
@@ -16,19 +16,4 @@ export async function* listOwned(
     yield page.records;
     ({ cursor } = page);
   } while (cursor !== undefined);
-}
-
-/** Which of the node's kinds of session the key belongs to, or -1. */
-export function kindIndexOf({ runs }: NodeInfo, key: string): number {
-  return runs?.sessions?.findIndex(({ prefix }) => key.startsWith(prefix)) ?? -1;
-}
-
-/** Those that say that they run such a session, or else all. A cordoned node is one only if nobody else is. */
-export function takersOf(key: string, peers: readonly NodeInfo[]): readonly NodeInfo[] {
-  const prefer = (nodes: readonly NodeInfo[], suits: (node: NodeInfo) => boolean): readonly NodeInfo[] =>
-    nodes.some(suits) ? nodes.filter(suits) : nodes;
-  return prefer(
-    prefer(peers, (peer) => kindIndexOf(peer, key) >= 0),
-    ({ cordoned }) => !cordoned,
-  );
 }

@@ -1,3 +1,4 @@
+import { printable, quote, TenureError } from "../../contract/errors.ts";
 import type { HeldRecord } from "../holds/held-record.ts";
 
 /** A held record that the application is running. */
@@ -10,12 +11,43 @@ export interface Session<State = unknown> extends HeldRecord {
 
 /** One key's hooks never overlap. */
 export interface SessionHooks<State> {
-  /** Loads the session, and gives its `state`. Its work waits for this. If it fails, it is tried again with growing waits. */
+  /** Loads the session, and gives its `state`. Its work waits for this. If it fails, it is tried again, here or on a peer. */
   onArrive?(session: Session<undefined>): State | Promise<State>;
-  /** Saves the session, usually with `session.update`, before it moves or goes idle. No work is running meanwhile. */
+  /** Saves the session, usually with `session.update`, before it moves, goes idle or meets an outage. No work is running meanwhile. */
   onSave?(session: Session<State>): unknown;
   /** Drops the session. It follows each `onArrive` that succeeded, whether the session moved, was lost, went idle or ended. */
-  onLost?(session: Session<State>, reason: unknown): unknown;
-  /** The session was kept through an outage, and nobody took it. It has a new `signal`. */
+  onLost?(session: Session<State>, reason: SessionLostError): unknown;
+  /** The session goes on here with a new `signal`: after an outage, or a hand-over that aborted the old one and then failed. */
   onResume?(session: Session<State>): unknown;
+}
+
+const losses = {
+  move: "is moving to another node",
+  idle: "has gone idle",
+  end: "was ended",
+  outage: "was dropped, since this node cannot reach Tenure",
+  takeover: "was taken from this node",
+  close: "was dropped, since its node has stopped",
+} as const;
+
+/** Why a session has left a node's memory. */
+export type LossKind = keyof typeof losses;
+
+/** The reason that `onLost` is given. */
+export class SessionLostError extends Error {
+  override readonly name: string = "SessionLostError";
+
+  constructor(
+    readonly kind: LossKind,
+    readonly key: string,
+    options?: ErrorOptions,
+  ) {
+    super(`the session ${quote(key)} ${losses[kind]}`, options);
+  }
+}
+
+/** Names the key and the cause, and keeps the code of a cause that has one. */
+export function hookFailure(hook: keyof SessionHooks<unknown>, key: string, cause: unknown): Error {
+  const message = `${hook} of ${quote(key)} failed: ${printable(cause instanceof Error ? cause.message : String(cause))}`;
+  return cause instanceof TenureError ? new TenureError(cause.code, message, { cause }) : new Error(message, { cause });
 }

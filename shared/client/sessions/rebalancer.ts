@@ -1,14 +1,19 @@
 /** Hands sessions over while this node has more than its share. It compares itself with a few peers, chosen afresh each time. */
 import { isRefusal, willPass } from "../../contract/errors.ts";
+import { type Candidate, place } from "../../contract/placement.ts";
 import { isSameNode, type NodeInfo } from "../../contract/shapes.ts";
-import { canTakeWork } from "../../contract/standing.ts";
+import { Controller } from "../../runtime/controller.ts";
 import { Countdown } from "../../runtime/countdown.ts";
 import { sleep } from "../../runtime/runtime.ts";
-import { Watcher } from "../../runtime/watcher.ts";
+import type { Membership } from "../cluster/membership.ts";
 import { sampleOf } from "../cluster/peers.ts";
+import type { Profile } from "../cluster/profile.ts";
+import type { Roster } from "../cluster/roster.ts";
+import type { Context } from "../core/context.ts";
+import type { HandOvers } from "../handover/hand-overs.ts";
 import type { Directory } from "./directory.ts";
 import type { Session } from "./hooks.ts";
-import type { LocalSession } from "./local-session.ts";
+import type { Lifecycle } from "./lifecycle.ts";
 
 const PEERS_COMPARED = 4;
 /** A gap up to this share of the mean is left alone, so that a balanced fleet moves nothing. */
@@ -30,7 +35,18 @@ export interface RebalanceOptions<State = unknown> {
 
 interface Standing {
   count: number;
-  weight: number;
+  /** What it would have if all were even, by their weights. */
+  share: number;
+}
+
+interface Parts {
+  readonly context: Context;
+  readonly membership: Membership;
+  readonly roster: Roster;
+  readonly profile: Pick<Profile, "isCordoned">;
+  readonly handOvers: Pick<HandOvers, "handOverTo">;
+  /** Aborts when the node begins to leave. */
+  readonly signal: AbortSignal;
 }
 
 /**
@@ -38,17 +54,14 @@ interface Standing {
  * see the same loads do not overfill a peer between them.
  */
 export function movesFor(own: Standing, peers: readonly Standing[], random: () => number): number[] {
-  const all = [own, ...peers];
-  const sum = (of: (each: Standing) => number): number => all.reduce((total, each) => total + of(each), 0);
-  const level = sum(({ count }) => count) / sum(({ weight }) => weight);
-  const surplusOf = ({ count, weight }: Standing): number => Math.max(0, count - level * weight);
-  const part = surplusOf(own) / (sum(surplusOf) || 1);
-  const isWorthIt = peers.some(({ count, weight }) => own.count / own.weight - count / weight > TOLERANCE * level);
+  const surplusOf = ({ count, share }: Standing): number => Math.max(0, count - share);
+  const part = surplusOf(own) / ([own, ...peers].reduce((total, each) => total + surplusOf(each), 0) || 1);
+  const isWorthIt = peers.some(({ count, share }) => own.count / own.share - count / share > TOLERANCE);
   let left = own.count;
-  return peers.map(({ count, weight }) => {
-    let moves = isWorthIt ? Math.floor(part * Math.max(0, level * weight - count) + random()) : 0;
+  return peers.map(({ count, share }) => {
+    let moves = isWorthIt ? Math.floor(part * Math.max(0, share - count) + random()) : 0;
     // No move may leave the peer with more than this node, or it would be undone.
-    while (moves > 0 && (count + moves) / weight > (left - moves) / own.weight) moves--;
+    while (moves > 0 && (count + moves) / share > (left - moves) / own.share) moves--;
     left -= moves;
     return moves;
   });
@@ -57,54 +70,66 @@ export function movesFor(own: Standing, peers: readonly Standing[], random: () =
 export class Rebalancer {
   /** Handed over so lately that their receivers may not have reported them. Until then this node counts them as its own. */
   private given: Countdown[] = [];
-  private readonly watcher: Watcher;
+  private readonly controller: Controller;
 
   constructor(
-    private readonly directory: Directory,
+    private readonly parts: Parts,
+    private readonly directory: Pick<Directory, "prefix" | "size" | "values">,
     private readonly options: RebalanceOptions & { weight: number; maxMovesPerSecond: number },
   ) {
-    const { context, signal } = directory.fleet;
-    this.watcher = new Watcher(context.runtime, { everyMs: this.roundMs / 0.9, signal, background: true });
-    void sleep(context.runtime, this.roundMs * context.runtime.random(), signal)
-      .then(() => this.watcher.keepLooking(() => this.round(), this.report))
-      .catch(() => {});
+    const { context, signal } = parts;
+    this.controller = new Controller(context.runtime, {
+      reconcile: async () =>
+        this.controller.queueIn((await this.round()) ?? this.roundMs * (1 + context.runtime.random() / 9)),
+      backoff: { firstMs: 2 * this.roundMs, everyMs: 2 * this.roundMs },
+      onFailure: this.report,
+      signal,
+      background: true,
+    });
+    this.controller.queueIn(this.roundMs * context.runtime.random());
   }
 
-  get underWay(): number {
+  get size(): number {
     this.given = this.given.filter(({ remainingMs }) => remainingMs > 0);
     return this.given.length;
   }
 
   private get roundMs(): number {
-    return this.directory.fleet.membership.input.heartbeatTimeoutMs * ROUND_SHARE;
+    return this.parts.membership.input.heartbeatTimeoutMs * ROUND_SHARE;
   }
 
-  private standingOf(peer: NodeInfo): Standing | undefined {
-    const index = peer.runs?.sessions?.findIndex(({ prefix }) => prefix === this.directory.prefix) ?? -1;
-    if (index < 0 || peer.cordoned || !canTakeWork(peer)) return undefined;
-    return { count: peer.load?.sessions?.[index] ?? 0, weight: peer.runs?.sessions?.[index]?.weight ?? 1 };
+  /** Those that run the same prefix, and would be given more of it. */
+  private takers(nodes: readonly NodeInfo[]): NodeInfo[] {
+    const alike = nodes.filter((node) => !node.cordoned && this.indexOn(node) >= 0);
+    return place({ kind: "session", key: this.directory.prefix }, alike).map(({ node }) => node);
   }
 
-  private async round(): Promise<void> {
-    const { directory, options } = this;
-    const { context, membership, roster, profile, signal } = directory.fleet;
+  private indexOn({ runs }: NodeInfo): number {
+    return runs?.sessions?.findIndex(({ prefix }) => prefix === this.directory.prefix) ?? -1;
+  }
+
+  /** Resolves to the wait before the next, if that should be shorter than usual. */
+  private async round(): Promise<number | undefined> {
+    const { prefix, size } = this.directory;
+    const { context, membership, roster, profile, signal } = this.parts;
     const { random } = context.runtime;
-    if (!membership.term.isRunning || profile.isCordoned || directory.size === 0) return;
-    const sample = sampleOf(
-      roster.peers().filter((peer) => this.standingOf(peer)),
-      PEERS_COMPARED,
-      random,
-    );
-    const read = await roster.read(
-      sample.map(({ nodeId }) => nodeId),
-      { signal },
-    );
-    const peers = read.filter((peer) => this.standingOf(peer));
+    if (!membership.term.isRunning || profile.isCordoned || size === 0) return;
+    const sample = sampleOf(this.takers(roster.peers()), PEERS_COMPARED, random).map(({ nodeId }) => nodeId);
+    const peers = this.takers(await roster.read(sample, { signal }));
     // A peer that has only just joined may have sessions that it has yet to report.
-    if (peers.some(({ load, runs }) => load?.sessions?.length !== runs?.sessions?.length))
-      return void this.watcher.lookWithin(this.roundMs / 3);
-    const standings = peers.flatMap((peer) => this.standingOf(peer) ?? []);
-    const moves = movesFor({ count: directory.size, weight: options.weight }, standings, random);
+    if (peers.some(({ load, runs }) => load?.sessions?.length !== runs?.sessions?.length)) return this.roundMs / 3;
+    const own: Candidate = { state: "alive", runs: { sessions: [{ prefix, weight: this.options.weight }] } };
+    const counts = new Map<Candidate, number>(
+      peers.map((peer) => [peer, peer.load?.sessions?.[this.indexOn(peer)] ?? 0]),
+    );
+    counts.set(own, this.directory.size);
+    const amount = [...counts.values()].reduce((total, count) => total + count);
+    const even = place({ kind: "session", key: prefix }, [...counts.keys()], { amount, loadOf: () => 0 });
+    const standingOf = (of: Candidate): Standing => ({
+      count: counts.get(of) ?? 0,
+      share: even.find(({ node }) => node === of)?.share ?? 0,
+    });
+    const moves = movesFor(standingOf(own), peers.map(standingOf), random);
     // In turns, so that a round which is cut short has still been even.
     const receivers = peers
       .flatMap((peer, at) =>
@@ -116,10 +141,10 @@ export class Rebalancer {
 
   /** A round is bounded, since what it knows of the peers' loads goes stale. */
   private async give(receivers: readonly NodeInfo[]): Promise<void> {
-    const { context, membership, mover, profile, signal } = this.directory.fleet;
+    const { context, membership, handOvers, profile, signal } = this.parts;
     const { runtime } = context;
-    const locals = [...this.directory.running()];
-    const candidates = new Set([...locals.filter((local) => !local.hasSockets), ...locals]);
+    const locals = [...this.directory.values()];
+    const candidates = new Set([...locals.filter((local) => !local.gate.hasConnections), ...locals]);
     const round = Countdown.start(runtime, 2 * this.roundMs);
     const moving: Promise<unknown>[] = [];
     let hasFailed = false;
@@ -127,7 +152,7 @@ export class Rebalancer {
       if (hasFailed || round.remainingMs <= 0 || profile.isCordoned || !membership.term.isRunning) break;
       const key = this.takeFor(peer, candidates)?.session.key;
       if (key === undefined) continue;
-      const moved = mover.handOverTo(key, peer.nodeId, "rebalanced").then(
+      const moved = handOvers.handOverTo(key, peer, "rebalanced").then(
         () => this.given.push(Countdown.start(runtime, this.roundMs * 0.9)),
         (error: unknown) => {
           hasFailed ||= willPass(error);
@@ -140,13 +165,13 @@ export class Rebalancer {
     await Promise.all(moving);
   }
 
-  private takeFor(peer: NodeInfo, candidates: Set<LocalSession>): LocalSession | undefined {
-    const { now } = this.directory.fleet.roster;
+  private takeFor(peer: NodeInfo, candidates: Set<Lifecycle>): Lifecycle | undefined {
+    const { now } = this.parts.roster;
     for (const local of candidates) {
       const { owner, previousOwner } = local.session.record;
       if (isSameNode(previousOwner, peer) && now - (owner?.since ?? 0) < SETTLING_MS) continue;
       candidates.delete(local);
-      if (local.takesWork && this.canMove(local.session)) return local;
+      if (local.gate.admits && this.canMove(local.session)) return local;
     }
     return undefined;
   }
@@ -155,13 +180,13 @@ export class Rebalancer {
     try {
       return this.options.canMove?.(session) ?? true;
     } catch (error) {
-      this.directory.fleet.context.report(error);
+      this.parts.context.report(error);
       return false;
     }
   }
 
   private readonly report = (error: unknown): void => {
-    const { context, signal } = this.directory.fleet;
+    const { context, signal } = this.parts;
     if (!signal.aborted && !willPass(error) && !isRefusal(error)) context.report(error);
   };
 }

@@ -5,19 +5,21 @@ import { content, id, integer, isObject, key as keyRule, prefix, ttlMs } from ".
 import { weight } from "../../contract/fleet-fields.ts";
 import { limits } from "../../contract/limits.ts";
 import { parseFields } from "../../contract/parse.ts";
-import type { OwnershipRecord } from "../../contract/shapes.ts";
 import { aFunction, durationMs, requireArgument, requireFunction, signal, waitMs } from "../core/arguments.ts";
+import type { Context } from "../core/context.ts";
 import { printsAs } from "../core/printing.ts";
-import type { Fleet } from "../fleet.ts";
-import { Directory, type NewSession } from "./directory.ts";
+import { DEFAULT_GRACE_MS, type HandOvers } from "../handover/hand-overs.ts";
+import type { Directory } from "./directory.ts";
+import type { Settings } from "./home.ts";
 import type { Session, SessionHooks } from "./hooks.ts";
-import { type RebalanceOptions, Rebalancer } from "./rebalancer.ts";
+import type { RebalanceOptions } from "./rebalancer.ts";
+import type { Admission, NewSession, RunResult, Seeker } from "./seeker.ts";
 
 /** For `node.sessions`. Every option may be left out. */
 export interface SessionOptions<State> extends SessionHooks<State> {
   /** The keys that it looks after. Default: all. Two on one node may not overlap. */
   prefix?: string;
-  /** How long a record outlasts its last renewal. Default: the deployment's. */
+  /** How long a record outlasts its last renewal. Default: a session that has stored anything is kept until it is ended. */
   ttlMs?: number;
   /** After this long with no work and no open socket, a session is saved and dropped. Default: never. */
   idleMs?: number;
@@ -39,9 +41,6 @@ export interface RunOptions {
   signal?: AbortSignal;
 }
 
-/** The work's value, or where the session is. `record` is null if there is none, and `create` was false. */
-export type RunResult<T> = { here: true; value: T } | { here: false; record: OwnershipRecord | null };
-
 /** The sessions that one node runs. It takes over those of dead nodes, and hands its own over in a drain. */
 export interface Sessions<State = unknown> {
   /** The keys that it looks after. */
@@ -61,8 +60,17 @@ export interface Sessions<State = unknown> {
   handOver(key: string, toNodeId?: string): Promise<string>;
 }
 
-/** How the router reaches what is behind a `Sessions`. */
-export const directoriesOfSessions: WeakMap<object, Directory> = new WeakMap();
+/** All that an adapter, such as the router, needs of a `Sessions`. */
+export interface Entrance {
+  readonly context: Context;
+  readonly prefix: string;
+  readonly graceMs: number;
+  readonly heartbeatTimeoutMs: number;
+  readonly seeker: Pick<Seeker, "ready" | "seek">;
+}
+
+/** The method of a `Sessions` that gives its `Entrance`. */
+export const entrance: unique symbol = Symbol("entrance");
 
 const hook = z.optional(aFunction);
 const flagOrObject = z.custom<boolean | object>((value) => typeof value === "boolean" || isObject(value), {
@@ -76,8 +84,8 @@ const sessionOptions = z.object({
   prefix: z._default(prefix, ""),
   ttlMs: z.optional(ttlMs),
   idleMs: z.optional(durationMs),
-  graceMs: z.optional(integer(0)),
-  outageGraceMs: z.optional(integer(0)),
+  graceMs: z._default(integer(0), DEFAULT_GRACE_MS),
+  outageGraceMs: z._default(integer(0), 0),
   rebalance: z.optional(flagOrObject),
 });
 const rebalanceOptions = z.object({
@@ -94,44 +102,51 @@ const runOptions = z.object({
   signal,
 });
 
-function requireRoomFor(wanted: string, fleet: Fleet): void {
-  const taken = fleet.runners.flatMap((runner) => runner.prefix ?? []);
-  const rival = taken.find((other) => other.startsWith(wanted) || wanted.startsWith(other));
+/** `taken` are the prefixes that the node runs already. */
+export function settingsOf(
+  given: SessionOptions<never>,
+  taken: readonly string[],
+  heartbeatTimeoutMs: number,
+): Settings {
+  const { prefix, ttlMs, idleMs, graceMs, outageGraceMs, rebalance } = parseFields("sessions", sessionOptions, given);
+  const refuse = (message: string): TenureError => new TenureError("INVALID_INPUT", message);
+  const rival = taken.find((other) => other.startsWith(prefix) || prefix.startsWith(other));
   if (rival !== undefined)
-    throw new TenureError(
-      "INVALID_INPUT",
-      `prefix ${quote(wanted)} overlaps ${quote(rival)}, which this node runs already`,
+    throw refuse(`prefix ${quote(prefix)} overlaps ${quote(rival)}, which this node runs already`);
+  if (taken.length >= limits.prefixes) throw refuse(`prefix: a node runs ${limits.prefixes} at most`);
+  if (ttlMs !== undefined && ttlMs < heartbeatTimeoutMs)
+    throw refuse(
+      `ttlMs must be at least the node's heartbeatTimeoutMs, ${heartbeatTimeoutMs}, or a session would expire before a peer could adopt it`,
     );
-  if (taken.length >= limits.prefixes)
-    throw new TenureError("INVALID_INPUT", `prefix: a node runs ${limits.prefixes} at most`);
+  const balancing = rebalance
+    ? parseFields("rebalance", rebalanceOptions, rebalance === true ? {} : rebalance)
+    : undefined;
+  const life = { ttlMs, keep: ttlMs === undefined };
+  const hooks = given as SessionHooks<unknown>;
+  return { hooks, prefix, life, idleMs, graceMs, outageGraceMs, rebalance: balancing as Settings["rebalance"] };
 }
 
-export function createSessions<State>(fleet: Fleet, given: SessionOptions<State>): Sessions<State> {
-  const options = parseFields("sessions", sessionOptions, given);
-  fleet.requireOpen();
-  requireRoomFor(options.prefix, fleet);
-  const rebalance =
-    options.rebalance &&
-    parseFields("rebalance", rebalanceOptions, options.rebalance === true ? {} : options.rebalance);
-  const hooks = given as SessionHooks<unknown>;
-  const directory = new Directory(fleet, { ...options, hooks, weight: rebalance ? rebalance.weight : undefined });
-  if (rebalance) {
-    const rebalancer = new Rebalancer(directory, rebalance as Required<RebalanceOptions>);
-    directory.underWay = () => rebalancer.underWay;
+async function perform<T>({ session, gate }: Admission, job: (session: Session) => T | Promise<T>): Promise<T> {
+  const work = gate.enter();
+  try {
+    const value = await work.run(() => job(session));
+    if (!work.isCut) return value;
+    throw new TenureError("OUTCOME_UNKNOWN", `${quote(session.key)} was lost or handed over before the work finished`);
+  } finally {
+    work.finish();
   }
-  if (!fleet.membership.isTold) {
-    const message =
-      "the deployment is older than this client and has no readNotices, so sessions get no notices and no rebalancing, and idle ones are woken";
-    queueMicrotask(() => fleet.context.report(new TenureError("UNKNOWN_OPERATION", message)));
-  }
+}
+
+export function sessionsOf<State>(directory: Directory, seeker: Seeker, handOvers: HandOvers): Sessions<State> {
+  const { context, prefix, settings, membership } = directory;
 
   function requireKey(key: string): string {
-    if (requireArgument("key", keyRule, key).startsWith(options.prefix)) return key;
-    throw new TenureError("INVALID_INPUT", `key must begin with the prefix ${quote(options.prefix)}`);
+    if (requireArgument("key", keyRule, key).startsWith(prefix)) return key;
+    throw new TenureError("INVALID_INPUT", `key must begin with the prefix ${quote(prefix)}`);
   }
 
   const sessions: Sessions<State> = {
-    prefix: options.prefix,
+    prefix,
     get size() {
       return directory.size;
     },
@@ -139,16 +154,17 @@ export function createSessions<State>(fleet: Fleet, given: SessionOptions<State>
       requireFunction("work", work);
       const seeking = given === undefined ? {} : parseFields("run", runOptions, given);
       if (isObject(seeking.create)) parseFields("create", newSession, seeking.create);
-      const perform = work as (session: Session<unknown>) => T | Promise<T>;
-      const ready = seeking.signal?.aborted ? undefined : directory.ready(key);
-      if (ready) return { here: true, value: await ready.perform(perform) };
-      const found = await directory.seek(requireKey(key), seeking, (local) => local.perform(perform));
+      const job = work as (session: Session<unknown>) => T | Promise<T>;
+      const ready = seeking.signal?.aborted ? undefined : seeker.ready(key);
+      if (ready) return { here: true, value: await perform(ready, job) };
+      const found = await seeker.seek(requireKey(key), seeking, (admission) => perform(admission, job));
       return found.here ? { here: true, value: await found.value } : found;
     },
     async handOver(key, toNodeId) {
-      return fleet.mover.handOver(requireKey(key), requireArgument("toNodeId", z.optional(id), toNodeId));
+      return handOvers.handOver(requireKey(key), requireArgument("toNodeId", z.optional(id), toNodeId));
     },
   };
-  directoriesOfSessions.set(sessions, directory);
-  return printsAs("Sessions", sessions, ["prefix", "size"]);
+  const { heartbeatTimeoutMs } = membership.input;
+  const value = (): Entrance => ({ context, prefix, graceMs: settings.graceMs, heartbeatTimeoutMs, seeker });
+  return printsAs("Sessions", Object.defineProperty(sessions, entrance, { value }), ["prefix", "size"]);
 }

@@ -51,6 +51,11 @@ export class RenewedTerm extends Term implements Waiter {
     else if (deadline.remainingMs > this.remainingMs) this.moveTo(deadline);
   }
 
+  /** The service has promised it for good, so it needs no more renewals. */
+  confirmForGood(): void {
+    this.moveTo(undefined, Number.POSITIVE_INFINITY);
+  }
+
   /** Makes one renewal, and never rejects. */
   async renew(): Promise<void> {
     const { rhythm } = this.keeper;

@@ -63,7 +63,10 @@ export class Term implements Sleeper {
 
   /** Looks at the clock, so that it is false straight after a pause, before any timer has fired. */
   get isRunning(): boolean {
-    return !this.hasEnded && this.runsAt(this.runtime.now(), this.runtime.monotonic());
+    if (this.hasEnded) return false;
+    if (this.parent && !this.parent.isRunning) this.end(this.keeper.lost(this.parent.reason));
+    else if (this.remainingMs <= 0) this.end(this.keeper.lost());
+    return !this.hasEnded;
   }
 
   get remainingMs(): number {
@@ -88,8 +91,8 @@ export class Term implements Sleeper {
     if (!this.isRunning) throw this.reason;
   }
 
-  /** A term that is over stays over. */
-  moveTo(deadline: Countdown, wakeInMs?: number): void {
+  /** A term that is over stays over. With no deadline, it lasts as long as its parent. */
+  moveTo(deadline: Countdown | undefined, wakeInMs?: number): void {
     if (!this.isRunning) return;
     this.deadline = deadline;
     if (wakeInMs === undefined) this.watch();
@@ -122,21 +125,14 @@ export class Term implements Sleeper {
   /** The time that was given to `wakeIn` has come, and the term is still running. */
   protected wake?(): void;
 
-  /** One reading serves for all its parents, since reading the clocks is the largest cost in serving a held session. */
-  private runsAt(wall: number, monotonic: number): boolean {
-    if (this.hasEnded) return false;
-    if (this.parent && !this.parent.runsAt(wall, monotonic)) this.end(this.keeper.lost(this.parent.reason));
-    else if (this.deadline?.isOverAt(wall, monotonic)) this.end(this.keeper.lost());
-    return !this.hasEnded;
-  }
-
   private watch(): void {
     this.stopWatching();
     if (!this.isRunning || this.keeper.isPolled) return;
     const { remainingMs } = this;
     const wakeInMs = this.wakeAt - this.runtime.monotonic();
     this.isAlarmForWake = wakeInMs < remainingMs;
-    this.alarm = this.alarms.set(this, Math.min(wakeInMs, remainingMs));
+    const delayMs = Math.min(wakeInMs, remainingMs);
+    if (Number.isFinite(delayMs)) this.alarm = this.alarms.set(this, delayMs);
   }
 
   private stopWatching(): void {

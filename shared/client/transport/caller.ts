@@ -1,8 +1,6 @@
-import { hasCode, isOutage, isRefusal, TenureError } from "../../contract/errors.ts";
-import { hints, withoutHints } from "../../contract/fields.ts";
+import { hasCode, isOutage, isRefusal, TenureError, type WireError } from "../../contract/errors.ts";
 import { deadlineMsOf, type Input, type OperationName, operations, type Result } from "../../contract/operations.ts";
 import { parseInput } from "../../contract/parse.ts";
-import { Countdown } from "../../runtime/countdown.ts";
 import { Deadline } from "../../runtime/deadline.ts";
 import { type Exit, Limiter } from "../../runtime/limiter.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
@@ -17,8 +15,6 @@ export const priorities = { heartbeat: 0, upkeep: 1, other: 2 } as const;
 /** For each priority, counting the calls above it too. So a backlog of upkeep leaves the rest some room. */
 const CALLS_AT_ONCE = [Number.POSITIVE_INFINITY, 56, 64];
 const ATTEMPTS = 8;
-/** After this long, hints are tried again, in case the deployment has been upgraded. */
-const OLDER_DEPLOYMENT_MS = 60_000;
 /** An attempt gets under half of a call's time, and must be able to outwait the handler's own deadline. */
 const HANDLER_DEADLINES_PER_CALL = 3;
 
@@ -53,16 +49,17 @@ export function clientClosed(): TenureError {
   return new TenureError("UNAVAILABLE", "the client is closed");
 }
 
-function refusesHint({ code, message }: TenureError): boolean {
-  return code === "INVALID_INPUT" && hints.some((hint) => message.startsWith(`"${hint}" is not a field`));
+/** The input has passed this client's own checks, so a function that does not know one of its fields is an older one. */
+function errorFrom(error: WireError): TenureError {
+  const isOlder = error.code === "INVALID_INPUT" && error.message.includes("is not a field");
+  const advice = `the deployment is older than this client: deploy Tenure first (${error.message})`;
+  return isOlder ? new TenureError("UNKNOWN_OPERATION", advice) : new TenureError(error.code, error.message, error);
 }
 
 /** Makes calls: checks the input, retries under one request ID, and keeps to a deadline. */
 export class Caller {
   private readonly limiter = new Limiter(CALLS_AT_ONCE);
   private readonly running = new Map<AbortController, OwnCallOptions>();
-  /** Runs while the deployment is taken to be an older one. */
-  private withoutHints: Countdown | undefined;
   private state: "open" | "flushing" | "closed" = "open";
 
   constructor(
@@ -99,8 +96,7 @@ export class Caller {
     options: OwnCallOptions,
   ): Promise<Result<Name>> {
     const isWrite = operations[name].access !== "read";
-    const hasHints = (this.withoutHints?.remainingMs ?? 0) <= 0;
-    let inputJson = JSON.stringify(hasHints ? sent : withoutHints(sent));
+    const inputJson = JSON.stringify(sent);
     options.signal?.throwIfAborted();
     if (!this.admits(options)) throw clientClosed();
 
@@ -122,11 +118,6 @@ export class Caller {
         if (!(outcome instanceof TenureError)) {
           const result = outcome as Result<Name>;
           return inDoubt && !options.onDoubt ? resultInDoubt(name, sent, result) : result;
-        }
-        if (refusesHint(outcome) && inputJson !== JSON.stringify(withoutHints(sent))) {
-          this.withoutHints = Countdown.start(this.settings.runtime, OLDER_DEPLOYMENT_MS);
-          inputJson = JSON.stringify(withoutHints(sent));
-          continue;
         }
         const isUnanswered = hasCode(outcome, "OUTCOME_UNKNOWN");
         if (isUnanswered && isWrite) {
@@ -190,7 +181,7 @@ export class Caller {
   private async attempt(name: OperationName, inputJson: string, signal: AbortSignal): Promise<unknown> {
     try {
       const outcome = await abortable(this.transport.send(name, inputJson, signal), signal);
-      return outcome.ok ? outcome.result : new TenureError(outcome.error.code, outcome.error.message, outcome.error);
+      return outcome.ok ? outcome.result : errorFrom(outcome.error);
     } catch (cause) {
       return cause instanceof TenureError && cause !== signal.reason
         ? cause

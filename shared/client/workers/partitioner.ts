@@ -3,16 +3,16 @@ import { willPass } from "../../contract/errors.ts";
 import type { PartitionSet } from "../../contract/fleet-fields.ts";
 import { limits } from "../../contract/limits.ts";
 import { chunksOf, failuresOf, mapConcurrently } from "../../runtime/concurrency.ts";
+import { Controller } from "../../runtime/controller.ts";
 import { Countdown } from "../../runtime/countdown.ts";
-import { ended } from "../../runtime/signals.ts";
-import { Watcher } from "../../runtime/watcher.ts";
+import { ended, onAbort } from "../../runtime/signals.ts";
 import type { Membership } from "../cluster/membership.ts";
 import { sampleOf } from "../cluster/peers.ts";
 import type { Profile } from "../cluster/profile.ts";
 import type { Roster } from "../cluster/roster.ts";
 import type { Context } from "../core/context.ts";
 import { reservedName } from "../locks/names.ts";
-import { type Duty, dutyOf, type Sharer } from "./quota.ts";
+import { type Duty, dutyOf } from "./quota.ts";
 import { Singleton, type SingletonWorker } from "./singleton.ts";
 
 const READS_AT_ONCE = 4;
@@ -50,7 +50,7 @@ export class Partitioner {
   private readonly refusals = new Map<number, { failures: number; rest: Countdown }>();
   private failuresInARow = 0;
   private readonly stopped = new AbortController();
-  private readonly watcher: Watcher;
+  private readonly controller: Controller;
   private nextRead: Countdown | undefined;
 
   constructor(
@@ -60,7 +60,13 @@ export class Partitioner {
     private readonly hooks: PartitionHooks,
   ) {
     const { signal } = this.stopped;
-    this.watcher = new Watcher(host.context.runtime, { everyMs: Number.POSITIVE_INFINITY, signal, background: true });
+    this.controller = new Controller(host.context.runtime, {
+      reconcile: () => this.look(),
+      backoff: { firstMs: host.pollMs, everyMs: 2 * host.pollMs },
+      onFailure: (error) => willPass(error) || host.context.report(error),
+      signal,
+      background: true,
+    });
   }
 
   get active(): number[] {
@@ -81,12 +87,10 @@ export class Partitioner {
   }
 
   start(): void {
-    const { context, membership, roster, pollMs } = this.host;
-    const wake = (): void => this.watcher.wake();
-    const listeners = [roster.onChange(wake), membership.onChange(wake)];
-    const retry = (error: unknown): unknown =>
-      this.watcher.lookWithin(pollMs) && (willPass(error) || context.report(error));
-    void this.watcher.keepLooking(() => this.look(), retry).then(() => listeners.map((stop) => stop()));
+    const { membership, roster } = this.host;
+    const wake = (): void => this.controller.queue();
+    for (const stop of [roster.onChange(wake), membership.onChange(wake)]) onAbort(this.stopped.signal, stop);
+    wake();
   }
 
   /** Resolves to what failed. */
@@ -105,19 +109,15 @@ export class Partitioner {
 
   private duty(): Duty {
     const { membership, roster } = this.host;
-    const peers = roster.peers().flatMap(({ nodeId, runs }): Sharer[] => {
-      const set = runs?.partitions?.find(({ name, count }) => name === this.name && count === this.count);
-      return set ? [{ ...set, nodeId }] : [];
-    });
-    return dutyOf({ ...this.advertisement, nodeId: membership.node.nodeId }, peers);
+    return dutyOf(membership.node.nodeId, this.advertisement, roster.peers());
   }
 
   private async look(): Promise<void> {
     const { context, membership, pollMs } = this.host;
-    const { watcher, slots } = this;
+    const { controller, slots } = this;
     this.host.advertise();
     if (!membership.term.isRunning) return;
-    for (const partition of this.refused()) watcher.lookWithin(this.refusals.get(partition)?.rest.remainingMs ?? 0);
+    for (const partition of this.refused()) controller.queueIn(this.refusals.get(partition)?.rest.remainingMs ?? 0);
     const { quota, unwanted, rescues } = this.duty();
     const held = this.inState("held");
     const spare = held.filter((partition) => !unwanted.has(partition)).reverse();
@@ -133,7 +133,7 @@ export class Partitioner {
       this.nextRead = Countdown.start(context.runtime, pollMs);
       this.takeAmong(await this.freeAmong(candidates));
     }
-    watcher.lookWithin(this.nextRead?.remainingMs ?? 0);
+    controller.queueIn(this.nextRead?.remainingMs ?? 0);
   }
 
   private async freeAmong(partitions: number[]): Promise<number[]> {
@@ -150,12 +150,12 @@ export class Partitioner {
   /** Each node tries its own part of the free ones first, so that they seldom race. */
   private takeAmong(free: number[]): void {
     if (this.stopped.signal.aborted) return;
-    const { quota, rescues, place, takers } = this.duty();
+    const { quota, rescues, rank, takers } = this.duty();
     const { random } = this.host.context.runtime;
     const rescued = free.filter((partition) => rescues.includes(partition));
     const room = Math.max(0, quota - this.inState("taking", "held").length - rescued.length);
     const rest = free.filter((partition) => !rescues.includes(partition));
-    const own = rest.filter((_, index) => index % takers === place).slice(0, room);
+    const own = rest.filter((_, index) => index % takers === rank).slice(0, room);
     const others = sampleOf(
       rest.filter((partition) => !own.includes(partition)),
       room - own.length,
@@ -176,7 +176,7 @@ export class Partitioner {
     };
     const onRetired = (): void => {
       this.slots.delete(partition);
-      this.watcher.wake();
+      this.controller.queue();
     };
     const letGo = (): void => void this.drop(partition).catch(context.report);
     const singleton = new Singleton(context, membership, {
@@ -192,7 +192,7 @@ export class Partitioner {
       .then(
         () => {
           if (slot.state === "taking") slot.state = "held";
-          this.watcher.wake();
+          this.controller.queue();
         },
         (error: unknown) => willPass(error) || error instanceof DOMException || context.report(error),
       );

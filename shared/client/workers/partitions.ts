@@ -69,11 +69,6 @@ export class PartitionRegistry {
   /** It says its count before it reads the others', so of two that disagree, one at least sees the other. */
   private async agree({ name, count }: Partitioner): Promise<void> {
     const { membership, profile, roster, advertise } = this.host;
-    if (!membership.isTold)
-      throw new TenureError(
-        "UNKNOWN_OPERATION",
-        "the deployment is older than this client, and has no updateNode, which partitions need",
-      );
     const options = { signal: membership.stopSignal };
     advertise();
     await profile.publish(options);

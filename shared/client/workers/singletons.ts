@@ -42,7 +42,7 @@ function idOf(worker: SingletonWorker): string {
 }
 
 export class SingletonRegistry {
-  readonly face = printsAs<Singletons>("Singletons", {
+  readonly handle = printsAs<Singletons>("Singletons", {
     register: (worker, timeoutMs = DEFAULT_TIMEOUT_MS) => this.register(worker, timeoutMs),
     unregister: (worker, timeoutMs = DEFAULT_TIMEOUT_MS) => this.unregister(worker, timeoutMs),
     isActive: (id) => this.singletons.get(id)?.isActive ?? false,

@@ -1,11 +1,16 @@
-import { isObject, withoutHints } from "../../contract/fields.ts";
+import { isObject } from "../../contract/fields.ts";
 import { digest } from "../../runtime/digest.ts";
 import { REQUEST_HASH_LENGTH } from "../store/history.ts";
 
-/** The same for two requests that mean the same, in whatever order their JSON lists fields and attributes.
- * Hints are left out, since a retry that meets an older function comes without them. */
+/** These say who is asking, or why. Stored hashes leave them out, so the list is part of the format. */
+const UNHASHED = new Set(
+  "from listens idle runs load since nodeIds cached share termOnly bind history reason by".split(" "),
+);
+
+/** The same for two requests that mean the same, in whatever order their JSON lists fields and attributes. */
 export function requestHash(operation: string, input: object): string {
-  return digest([operation, ordered(withoutHints(input))], REQUEST_HASH_LENGTH);
+  const hashed = Object.entries(input).filter(([field]) => !UNHASHED.has(field));
+  return digest([operation, ordered(Object.fromEntries(hashed))], REQUEST_HASH_LENGTH);
 }
 
 function ordered(value: unknown): unknown {

@@ -1,7 +1,9 @@
 import { HOUR_MS } from "../../contract/limits.ts";
 import { above, type Condition, not } from "./expression.ts";
 
-export const FORMAT_VERSION = 1;
+/** An item has the lowest format that can hold it, so that a rollback refuses only what it would damage. */
+export const formats = { plain: 1, keptOrIdle: 2 } as const;
+const LATEST_FORMAT = formats.keptOrIdle;
 
 export interface Key {
   pk: string;
@@ -25,10 +27,11 @@ export function purgeAfter(unusedFrom: number): number {
 }
 
 /** After a rollback, an item of a later format is neither overwritten nor misread. */
-export const hasKnownFormat: Condition = not(above("v", FORMAT_VERSION));
+export const hasKnownFormat: Condition = not(above("v", LATEST_FORMAT));
 
 export function opened<Stored extends Item>(item: Record<string, unknown>): Stored {
-  if (item.v !== FORMAT_VERSION) throw new Error(`an item has format ${item.v}; this release reads ${FORMAT_VERSION}`);
+  if (item.v !== formats.plain && item.v !== formats.keptOrIdle)
+    throw new Error(`an item has format ${item.v}; this release reads up to ${LATEST_FORMAT}`);
   return item as unknown as Stored;
 }
 

@@ -1,4 +1,5 @@
 /** Additional keys. An index cannot take a list, so each key is a link item of its own, in a set that the record names. */
+import { NEVER } from "../../contract/limits.ts";
 import type { Deadline } from "../../runtime/deadline.ts";
 import { digest } from "../../runtime/digest.ts";
 import { RANDOM_ID_LENGTH } from "../../runtime/runtime.ts";
@@ -16,7 +17,7 @@ import {
 } from "./expression.ts";
 import { delimited, type Key, purgeAfter } from "./item.ts";
 import type { Hit } from "./owner-index.ts";
-import { type RecordItem, recordKey } from "./record-item.ts";
+import { primaryKeyOf, type RecordItem, recordKey } from "./record-item.ts";
 import type { Table } from "./table.ts";
 import { byAdditionalKey } from "./tables.ts";
 
@@ -34,6 +35,14 @@ export function hashOfKeys(keys: readonly string[]): string {
   return digest(keys, KEYS_HASH_LENGTH);
 }
 
+/** The set that a record names, if it has one. */
+export function linksOf(item: RecordItem): LinkSet | undefined {
+  const { links, keys, linksUntil: until = 0 } = item;
+  return links && keys
+    ? { id: links.slice(0, RANDOM_ID_LENGTH), primaryKey: primaryKeyOf(item), keys, until }
+    : undefined;
+}
+
 /** The ID and the count are all that it takes to delete a set. */
 export function nameOf(set: LinkSet): string {
   return `${set.id}${set.keys.length}`;
@@ -46,10 +55,10 @@ function linkKey(setId: string, place: number): Key {
 export function writeLinks(table: Table, deadline: Deadline, set: LinkSet): Promise<void> {
   // With the length first, a record's links sort together even if its key is the start of another's.
   const linkSk = `${delimited(set.primaryKey)}${set.id}`;
-  const ttl = purgeAfter(set.until);
+  const purging = set.until === NEVER ? {} : { ttl: purgeAfter(set.until) };
   return table.putAll(
     deadline,
-    set.keys.map((linkPk, place) => ({ ...linkKey(set.id, place), linkPk, linkSk, ttl })),
+    set.keys.map((linkPk, place) => ({ ...linkKey(set.id, place), linkPk, linkSk, ...purging })),
   );
 }
 

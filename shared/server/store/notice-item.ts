@@ -22,6 +22,8 @@ export interface Subject {
   token?: number;
   /** Given for a change that may leave the token as it is. */
   revision?: number;
+  /** The node is the receiver, so the token was never its own. */
+  isGift?: true;
 }
 
 export interface Notice {

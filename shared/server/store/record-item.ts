@@ -1,4 +1,5 @@
 /** A record as it is stored, and how to read it. */
+import { NEVER } from "../../contract/limits.ts";
 import { type NodeRef, type OwnershipRecord, refOf } from "../../contract/shapes.ts";
 import { chunksOf } from "../../runtime/concurrency.ts";
 import type { Item, Key } from "./item.ts";
@@ -11,6 +12,7 @@ export interface RecordItem extends Item, OwnerEntry {
   revision: number;
   sequence?: number;
   updatedAt?: number;
+  /** `NEVER`, if it is kept. It then has no `ttl`. */
   expiresAt?: number;
   /** `turn` is that of the owner's latest write, if it counts them. Such an owner is told of an override. */
   owner?: NodeRef & { turn?: number };
@@ -70,6 +72,7 @@ export function recordOf(stored: RecordItem): OwnershipRecord {
     updatedAt: item.updatedAt,
     expiresAt: item.expiresAt,
     ...(stored.idle && { idle: true }),
+    ...(item.expiresAt === NEVER && { kept: true }),
   };
 }
 

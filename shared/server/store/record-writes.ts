@@ -1,5 +1,6 @@
 /** The conditional writes to a record's item. Its additional keys are in `links.ts`. */
 import type { Content, Expected, Sender } from "../../contract/fields.ts";
+import { NEVER } from "../../contract/limits.ts";
 import { isSameNode, type NodeRef, type OwnerChange, refOf } from "../../contract/shapes.ts";
 import {
   above,
@@ -16,7 +17,7 @@ import {
   storedOr,
   type Write,
 } from "./expression.ts";
-import { purgeAfter } from "./item.ts";
+import { formats, purgeAfter } from "./item.ts";
 import { noChanges, notingChange, notingDisplaced } from "./owner-changes.ts";
 import { noOwnerEntry, ownerEntry } from "./owner-index.ts";
 import { flatAttributes, type RecordItem } from "./record-item.ts";
@@ -87,16 +88,36 @@ function isLiveAndMeets(now: number, { node, expectedSequence, expectedRevision 
 }
 
 function expiring(expiresAt: number | undefined): Changes<RecordItem> {
-  return expiresAt === undefined ? {} : { expiresAt, ttl: purgeAfter(expiresAt) };
+  return expiresAt === undefined ? {} : { expiresAt, ttl: expiresAt === NEVER ? REMOVE : purgeAfter(expiresAt) };
 }
 
-function ownedBy({ pk, now }: Moment, { node, viewId, turn }: NewOwner): Changes<RecordItem> {
+/** An older function would give a kept record an expiry, and would wake an idle one without listing it again. */
+function formatFor(expiresAt: number | undefined, idle: boolean | undefined): Changes<RecordItem> {
+  if (expiresAt === NEVER || idle) return { v: formats.keptOrIdle };
+  return { v: idle === undefined ? storedOr("v", formats.plain) : formats.plain };
+}
+
+/** An idle record has nothing to fail over, so it is not listed under its owner. */
+function listing(pk: string, owner: NodeRef | undefined, idle: boolean): Changes<RecordItem> {
+  return owner && !idle ? ownerEntry("record", pk, owner) : noOwnerEntry;
+}
+
+/** That the record would not be shortened by ending at `endsAt`. */
+export function endsBy(endsAt: number): Condition {
+  return not(above("expiresAt", endsAt));
+}
+
+export function hasExpiry(expiresAt: number): Condition {
+  return equals("expiresAt", expiresAt);
+}
+
+function ownedBy({ pk, now }: Moment, { node, viewId, turn }: NewOwner, idle: boolean = false): Changes<RecordItem> {
   return {
     token: nextRevision(now),
     owner: ownerAt(node, turn),
     viewId,
     since: now,
-    ...ownerEntry("record", pk, node),
+    ...listing(pk, node, idle),
   };
 }
 
@@ -114,6 +135,7 @@ function wholeRecord(at: Moment, content: Content, expiresAt: number, owner?: Ne
     uris: content.ownerUris ?? owner?.uris ?? [],
     attrs: flatAttributes(content.attributes ?? {}),
     ...expiring(expiresAt),
+    ...formatFor(expiresAt, false),
     ...revised(at.now),
   };
 }
@@ -144,11 +166,12 @@ export function replacing(
   };
 }
 
-/** An owner that writes a record is using it, unless it says otherwise. */
+/** An owner that writes a record is using it, unless it says otherwise. `owner` is needed for a write that wakes it. */
 export function updating(
-  now: number,
+  { pk, now }: Moment,
   update: Content & Conditions & { from?: Sender; idle?: boolean },
   expiresAt: number,
+  owner: NodeRef | undefined,
 ): RecordWrite {
   const { node, idle = node && false } = update;
   const turn = turnOf(node, update.from);
@@ -157,6 +180,8 @@ export function updating(
     changes: {
       owner: node && turn !== undefined ? ownerAt(node, turn) : undefined,
       idle: idle === false ? REMOVE : idle,
+      ...(idle !== undefined && listing(pk, owner, idle)),
+      ...formatFor(expiresAt, idle),
       uris: update.ownerUris,
       attrs: update.attributes && flatAttributes(update.attributes),
       sequence: update.sequence ?? plus(storedOr("sequence", 0), 1),
@@ -179,7 +204,8 @@ export function handingOver(
     changes: {
       previous: storedOr("owner", null),
       ...notingChange(item, at.now, owner.node, owner.why),
-      ...ownedBy(at, owner),
+      ...ownedBy(at, owner, item.idle),
+      ...formatFor(expiresAt ?? item.expiresAt, item.idle === true),
       uris: owner.uris,
       sequence: plus(storedOr("sequence", 0), 1),
       ...expiring(expiresAt),

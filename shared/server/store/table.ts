@@ -13,7 +13,7 @@ import { chunksOf, mapConcurrently } from "../../runtime/concurrency.ts";
 import type { Deadline } from "../../runtime/deadline.ts";
 import { all, type Expression, Placeholders, renderChanges, type Write } from "./expression.ts";
 import { faultOf } from "./faults.ts";
-import { FORMAT_VERSION, hasKnownFormat, type Item, type Key, opened } from "./item.ts";
+import { formats, hasKnownFormat, type Item, type Key, opened } from "./item.ts";
 
 export const KEYS_PER_READ = 100;
 const ITEMS_PER_WRITE = 25;
@@ -100,7 +100,7 @@ export class Table {
     const input = {
       TableName: this.name,
       Key: marshall(key),
-      UpdateExpression: renderChanges({ ...write.changes, v: FORMAT_VERSION }, p),
+      UpdateExpression: renderChanges({ v: formats.plain, ...write.changes }, p),
       ConditionExpression: all(hasKnownFormat, write.condition)?.render(p),
       ExpressionAttributeNames: p.names,
       ExpressionAttributeValues: marshall(p.values),
@@ -130,7 +130,7 @@ export class Table {
   putAll(deadline: Deadline, items: readonly Omit<Item, "v">[]): Promise<void> {
     return this.writeAll(
       deadline,
-      items.map((item) => ({ PutRequest: { Item: { ...item, v: FORMAT_VERSION } } })),
+      items.map((item) => ({ PutRequest: { Item: { ...item, v: formats.plain } } })),
     );
   }
 

@@ -1,7 +1,7 @@
 /** A button that says what it will do, asks first, and then shows its progress and its result. */
 import { type ComponentChildren, createContext, type JSX } from "preact";
 import { useContext, useEffect, useRef, useState } from "preact/hooks";
-import { canTakeWork } from "../../../../shared/contract/standing.ts";
+import { canTake, thingOf } from "../../../../shared/contract/placement.ts";
 import type { Action, Step } from "../protocol.ts";
 import { act, useReading } from "./api.ts";
 import { Here } from "./route.tsx";
@@ -24,7 +24,7 @@ const WORDS: Record<Action["kind"], { verb: string; effect: string }> = {
   evict: {
     verb: "Evict",
     effect:
-      "Its heartbeats are refused from now on. At its deadline it loses all that it has, with no save. If it is still running, it joins again. This cannot be undone.",
+      "Its heartbeats are refused from now on. If it is still running, it hands its sessions over and joins again cordoned. Whatever it still has at its deadline is adopted. This cannot be undone.",
   },
   revoke: {
     verb: "Revoke",
@@ -43,13 +43,18 @@ export function ActionButton({ action, label }: { action: Proposed; label?: stri
   );
 }
 
-function Receiver({ cluster, from }: { cluster: string; from: string | undefined }): JSX.Element {
+function Receiver({ cluster, from, keys }: { cluster: string; from?: string; keys: string[] }): JSX.Element {
   const { data, problem } = useReading("fleet", { cluster });
   // As first read, so that the list does not change under the pointer.
   const first = useRef(data);
   first.current ??= data;
-  const nodes = (first.current?.nodes ?? []).filter((node) => canTakeWork(node) && node.nodeId !== from);
-  const none = data ? "No other node is alive" : problem ? "The nodes cannot be read" : "Loading";
+  const all = first.current?.nodes ?? [];
+  const owner = all.find(({ nodeId }) => nodeId === from);
+  const things = keys.map((primaryKey) => thingOf({ primaryKey }, owner));
+  const nodes = all.filter(
+    (node) => node !== owner && canTake(node, { kind: "record" }) && things.every((thing) => canTake(node, thing)),
+  );
+  const none = data ? "No other node can take it" : problem ? "The nodes cannot be read" : "Loading";
   return (
     <label>
       To
@@ -90,7 +95,9 @@ function Dialog({ proposed, onClose }: { proposed: Proposed; onClose(): void }):
           {steps ? "" : "?"}
         </h2>
         <p>{effect}</p>
-        {!steps && action.kind === "move" && <Receiver cluster={action.cluster} from={action.from} />}
+        {!steps && action.kind === "move" && (
+          <Receiver cluster={action.cluster} from={action.from} keys={action.keys} />
+        )}
         <div role="status">
           {steps && (
             <ol class="steps">

@@ -83,7 +83,7 @@ function Sessions({ node, records, cursor }: Readings["node"]): JSX.Element {
             ),
             Since: ({ owner }) => owner && <When at={owner.since} />,
             "Came from": ({ previousOwner }) => previousOwner && <NodeLink {...previousOwner} />,
-            Expires: ({ expiresAt }) => <When at={expiresAt} />,
+            Expires: ({ expiresAt, kept }) => (kept ? "never" : <When at={expiresAt} />),
             "Additional keys": ({ additionalKeys: keys }) =>
               keys.length > 0 ? <Chips of={keys.slice(0, KEYS_SHOWN)} /> : null,
           }}

@@ -60,7 +60,7 @@ function Details({ match }: { match: RecordMatch }): JSX.Element {
                 )),
               Token: owner !== null && <code>{owner.token}</code>,
               Updated: <When at={record.updatedAt} />,
-              Expires: <When at={record.expiresAt} />,
+              Expires: record.kept ? "never: it is kept" : <When at={record.expiresAt} />,
               "Additional keys": additionalKeys.length > 0 && (
                 <Chips of={[...additionalKeys.slice(0, KEYS_SHOWN), ...(more > 0 ? [`and ${more} more`] : [])]} />
               ),

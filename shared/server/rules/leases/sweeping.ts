@@ -2,8 +2,9 @@
 import { type Share, SLICES } from "../../../contract/fleet-fields.ts";
 import { LATEST_LANDING_MS } from "../../../contract/limits.ts";
 import type { ValidInput } from "../../../contract/operations.ts";
+import { place } from "../../../contract/placement.ts";
 import type { NodeInfo, NodeRef } from "../../../contract/shapes.ts";
-import { canTakeWork, departureOf } from "../../../contract/standing.ts";
+import { departureOf } from "../../../contract/standing.ts";
 import { mapConcurrently } from "../../../runtime/concurrency.ts";
 import { type PlanItem, planKey, planning } from "../../store/change-item.ts";
 import { expiring, isInTerm, type LeaseItem } from "../../store/lease-item.ts";
@@ -20,29 +21,17 @@ import { lookUp } from "../records/lookups.ts";
 const LEASES_PER_PAGE = 500;
 const CONCURRENT_WRITES = 16;
 
-/** Fills the least loaded heirs first, until all that get any are level. */
 function sharesOf(heirs: NodeInfo[], records: number | undefined): PlanItem["shares"] {
-  const loads = heirs.map(({ epoch, load, runs }) => ({
-    epoch,
-    has: load?.records ?? 0,
-    weight: runs?.sessions?.[0]?.weight ?? 1,
-  }));
-  const sum = (values: number[]): number => values.reduce((total, each) => total + each, 0);
   // A node that gave no load is taken to have had as much as the others.
-  const amount = records || sum(loads.map(({ has }) => has)) / loads.length || 1;
-  let takers = loads;
-  let level = 0;
-  for (let before = 0; takers.length !== before; ) {
-    before = takers.length;
-    level = (amount + sum(takers.map(({ has }) => has))) / sum(takers.map(({ weight }) => weight));
-    takers = takers.filter(({ has, weight }) => has < level * weight);
-  }
+  const amount = records || heirs.reduce((sum, { load }) => sum + (load?.records ?? 0), 0) / heirs.length || 1;
   let given = 0;
-  return takers.map(({ epoch, has, weight }) => {
-    const from = Math.round((SLICES * given) / amount);
-    given += level * weight - has;
-    return { epoch, from, to: Math.round((SLICES * given) / amount) };
-  });
+  return place({ kind: "record" }, heirs, { amount })
+    .filter(({ share }) => share > 0)
+    .map(({ node, share }) => {
+      const from = Math.round((SLICES * given) / amount);
+      given += share;
+      return { epoch: node.epoch, from, to: Math.round((SLICES * given) / amount) };
+    });
 }
 
 async function shareOf(call: Call, input: ValidInput<"sweepNode">, dead: NodeInfo, heirs: string[]): Promise<Share> {
@@ -52,8 +41,8 @@ async function shareOf(call: Call, input: ValidInput<"sweepNode">, dead: NodeInf
   let plan = await heartbeats.get<PlanItem>(deadline, key);
   if (!plan || plan.until <= call.now()) {
     const items = await readNodes(call, dead.cluster, [...new Set(heirs)]);
-    const live = items.map((item) => nodeInfoOf(item, call.now())).filter(canTakeWork);
-    const shares = sharesOf(live, maxEpoch === dead.epoch ? dead.load?.records : undefined);
+    const nodes = items.map((item) => nodeInfoOf(item, call.now()));
+    const shares = sharesOf(nodes, maxEpoch === dead.epoch ? dead.load?.records : undefined);
     plan =
       (await writeSurely(heartbeats, deadline, key, planning(shares, call.now()))) ??
       (await heartbeats.get<PlanItem>(deadline, key));

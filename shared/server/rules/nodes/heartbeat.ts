@@ -1,7 +1,7 @@
 import type { ValidInput } from "../../../contract/operations.ts";
 import { allFinished } from "../../../runtime/concurrency.ts";
 import { heartbeatHistory } from "../../store/history.ts";
-import { ifNotDead, type NodeItem, nodeKey, noticeCountOf } from "../../store/node-item.ts";
+import { ifNotDead, type NodeItem, nodeInfoOf, nodeKey, noticeCountOf } from "../../store/node-item.ts";
 import { beating, notingBeat } from "../../store/node-writes.ts";
 import { bestEffort, type Call, type Rule } from "../call.ts";
 import { commit, type Decision, type Seen } from "../commit.ts";
@@ -19,9 +19,11 @@ function decide(call: Call, input: Input, seen: Seen<NodeItem> | undefined): Dec
     !ifNotDead(later, node.epoch) || "evictedAt" in later || later.expiresAt > now + (timeoutMs ?? later.timeoutMs);
   if (!seen) return { write: beating(beat), isRuledOutBy };
 
+  // With `current`, the node can tell an eviction from a fence.
+  if (seen.item?.epoch === node.epoch && seen.item.evictedAt !== undefined)
+    throw nodeFenced(node, "was evicted", nodeInfoOf(seen.item, now));
   const item = ifNotDead(seen.item, node.epoch);
   if (!item) throw nodeFenced(node);
-  if (item.evictedAt !== undefined) throw nodeFenced(node, "was evicted");
   if (item.expiresAt <= now) return { write: beating({ ...beat, resumedBy: call.request() }), isRuledOutBy };
   if (item.expiresAt <= now + (timeoutMs ?? item.timeoutMs)) return { write: beating(beat), isRuledOutBy };
   return item.lastHeartbeatAt < now ? { write: notingBeat(beat), isRuledOutBy } : { answer: item };

@@ -1,6 +1,6 @@
 /** Who may call, who is dead, and who may fence whom. */
 import { hasCode, quote, TenureError } from "../../../contract/errors.ts";
-import { type NodeRef, refOf } from "../../../contract/shapes.ts";
+import { type NodeInfo, type NodeRef, refOf } from "../../../contract/shapes.ts";
 import { REQUEST_HASH_LENGTH } from "../../store/history.ts";
 import { ifNotDead, type NodeItem, type NodeName, nodeKey, nodeRefOf } from "../../store/node-item.ts";
 import { fencing } from "../../store/node-writes.ts";
@@ -19,8 +19,8 @@ export function describeNode({ cluster, nodeId, epoch }: NodeRef): string {
   return `node ${quote(nodeId)} (cluster ${quote(cluster)}, epoch ${epoch})`;
 }
 
-export function nodeFenced(node: NodeRef, reason: string = "is dead"): TenureError {
-  return new TenureError("NODE_FENCED", `${describeNode(node)} ${reason}; join again`);
+export function nodeFenced(node: NodeRef, reason: string = "is dead", current?: NodeInfo): TenureError {
+  return new TenureError("NODE_FENCED", `${describeNode(node)} ${reason}; join again`, { current });
 }
 
 /** The caller's own item. It may be late, but not dead. */

@@ -45,7 +45,9 @@ async function newsIn(call: Call, node: NodeRef, notice: NoticeItem): Promise<Ne
   const unchanged = keysOf(({ hasChanged }) => !hasChanged);
   return {
     given: keysOf(({ hasNewToken, isOwn }) => hasNewToken && isOwn),
-    taken: findings.flatMap(({ key, token, hasNewToken }) => (hasNewToken && token ? { kind, key, token } : [])),
+    taken: findings.flatMap(({ key, token, hasNewToken, isGift }) =>
+      hasNewToken && token && !isGift ? { kind, key, token } : [],
+    ),
     shortened: keysOf(({ hasNewToken, hasChanged, isOwn }) => hasChanged && !hasNewToken && isOwn),
     asked: toNodeId !== undefined && !isStale ? [{ primaryKeys: unchanged, toNodeId }] : [],
     settled: isSettled ? [noticeIdOf(notice)] : [],

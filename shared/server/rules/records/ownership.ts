@@ -16,6 +16,7 @@ import type { Call } from "../call.ts";
 import { type Applied, needing, type Proposal, superseded } from "../commit.ts";
 import type { ServiceEvent } from "../events.ts";
 import { describeNode } from "../nodes/liveness.ts";
+import { forGood, lasting, renewed } from "./life.ts";
 import { withLinks } from "./linking.ts";
 
 type How = Extract<ServiceEvent, { event: "owner changed" }>["how"];
@@ -51,12 +52,13 @@ export function requireRecord(call: Call, stored: RecordItem | undefined, condit
 
 export function proposeCreate(
   call: Call,
-  input: Content & { primaryKey: string },
+  input: Content & { primaryKey: string; keep?: boolean },
   owner: NewOwner | undefined,
 ): Promise<Proposal<RecordItem>> {
   const { primaryKey, additionalKeys: keys = [], ttlMs = call.settings.defaultTtlMs } = input;
   const { pk } = recordKey(primaryKey);
-  return withLinks(call, { primaryKey, keys, ttlMs, seen: { item: undefined } }, (now, expiresAt) =>
+  const life = input.keep ? forGood : lasting(ttlMs);
+  return withLinks(call, { primaryKey, keys, life, seen: { item: undefined } }, (now, expiresAt) =>
     creating({ pk, now }, input, expiresAt, owner),
   );
 }
@@ -69,7 +71,8 @@ export async function proposeHandOver(
 ): Promise<Proposal<RecordItem>> {
   const { pk, revision } = item;
   if (ttlMs === undefined) return needing(revision, { write: handingOver({ pk, now: call.now() }, item, owner) });
-  const proposal = await withLinks(call, { primaryKey, keys: undefined, ttlMs, seen: { item } }, (now, expiresAt) =>
+  const life = renewed(item, ttlMs);
+  const proposal = await withLinks(call, { primaryKey, keys: undefined, life, seen: { item } }, (now, expiresAt) =>
     handingOver({ pk, now }, item, owner, expiresAt),
   );
   return needing(revision, proposal);

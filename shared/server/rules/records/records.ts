@@ -1,11 +1,12 @@
 /** Creating, storing, updating and deleting. Each writes first, and reads only if its condition fails. */
 import { TenureError } from "../../../contract/errors.ts";
 import type { ValidInput } from "../../../contract/operations.ts";
-import { type Condition, provided } from "../../store/expression.ts";
+import { all, type Condition, provided } from "../../store/expression.ts";
 import { ifLive, type RecordItem, recordKey, recordOf } from "../../store/record-item.ts";
 import {
   creating,
   deleting,
+  hasToken,
   isInTurn,
   type NewOwner,
   needsNoNotice,
@@ -17,6 +18,7 @@ import { hasRevision } from "../../store/revision.ts";
 import type { Call, Rule } from "../call.ts";
 import { commit, commitWrite, needing, type Seen } from "../commit.ts";
 import { requireCaller } from "../nodes/liveness.ts";
+import { forGood, type Life, lasting, renewed } from "./life.ts";
 import { withLinks, withoutLinks } from "./linking.ts";
 import { readRecord } from "./lookups.ts";
 import { asOwner, proposeCreate, reportOwner, requireRecord, writtenRecord } from "./ownership.ts";
@@ -40,10 +42,9 @@ async function updateCondition(
   call: Call,
   input: ValidInput<"updateRecord">,
   item: RecordItem | undefined,
-  ttlMs: number,
+  endsAt: number,
 ): Promise<Condition> {
   const { node, from } = input;
-  const endsAt = call.now() + ttlMs;
   if (item) requireInTurn(item, from);
   if (item?.owner && isOverride(item, from) && (item.expiresAt ?? 0) > endsAt) {
     await tell(call, item.owner, { kind: "record", subjects: [{ ...subjectOf(item), revision: item.revision }] });
@@ -77,7 +78,7 @@ export const storeRecord: Rule<"storeRecord"> = async (call, input) => {
     decide: async (seen) => {
       const owner = await newOwner(call, input, seen);
       const told = await tellTaken(call, seen?.item, input.from);
-      return withLinks(call, { primaryKey, keys, ttlMs, seen }, (now, expiresAt) => {
+      return withLinks(call, { primaryKey, keys, life: renewed(seen?.item, ttlMs), seen }, (now, expiresAt) => {
         const at = { pk: key.pk, now };
         if (seen?.item?.expiresAt !== undefined && !ifLive(seen.item, now))
           return creating(at, input, expiresAt, owner);
@@ -89,17 +90,30 @@ export const storeRecord: Rule<"storeRecord"> = async (call, input) => {
   return { record: writtenRecord(call, done) };
 };
 
+/** Kept: only `keep: false` gives a kept record an expiry, and an update that names no `ttlMs` shortens nothing. */
+function lifeAfter(call: Call, { keep, ttlMs }: ValidInput<"updateRecord">, item: RecordItem | undefined): Life {
+  if (keep) return forGood;
+  const lifeMs = ttlMs ?? call.settings.defaultTtlMs;
+  // A record that stops being kept needs new links, so a write that has not seen it presumes that it is not.
+  return keep === false && item ? lasting(lifeMs) : renewed(item, lifeMs, ttlMs === undefined);
+}
+
 export const updateRecord: Rule<"updateRecord"> = async (call, input) => {
-  const { primaryKey, additionalKeys: keys, ttlMs = call.settings.defaultTtlMs } = input;
+  const { primaryKey, additionalKeys: keys } = input;
+  const key = recordKey(primaryKey);
+  const wakesForOwner = input.idle === false && !input.node;
   const done = await commitWrite<RecordItem>(call, {
     table: call.records,
-    key: recordKey(primaryKey),
+    key,
+    seen: wakesForOwner ? await readRecord(call, primaryKey) : undefined,
     decide: async (seen) => {
       if (input.node) await requireCaller(call, input.node);
-      if (seen) requireRecord(call, seen.item, input);
-      const condition = await updateCondition(call, input, seen?.item, ttlMs);
-      const proposal = await withLinks(call, { primaryKey, keys, ttlMs, seen }, (now, expiresAt) =>
-        provided(condition, updating(now, input, expiresAt)),
+      const item = seen && requireRecord(call, seen.item, input);
+      const life = lifeAfter(call, input, item);
+      const told = await updateCondition(call, input, item, life(call.now()).expiresAt);
+      const condition = all(told, wakesForOwner ? hasToken(item?.token) : undefined);
+      const proposal = await withLinks(call, { primaryKey, keys, life, seen }, (now, expiresAt) =>
+        provided(condition, updating({ pk: key.pk, now }, input, expiresAt, input.node ?? item?.owner)),
       );
       return needing(input.expectedRevision, proposal);
     },

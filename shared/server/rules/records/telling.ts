@@ -46,7 +46,8 @@ export async function tellGiven(
   from: Sender | undefined,
   subjects: Subject[],
 ): Promise<void> {
-  if (mustTell(receiver, from)) await tell(call, nodeRefOf(receiver), { kind: "record", subjects });
+  const gifts = subjects.map((subject): Subject => ({ ...subject, isGift: true }));
+  if (mustTell(receiver, from)) await tell(call, nodeRefOf(receiver), { kind: "record", subjects: gifts });
 }
 
 /** A record that is about to be written whole, and may not exist yet. */

@@ -18,7 +18,7 @@ type Transfer = ValidInput<"transferRecords">;
 export async function requireReceiver(call: Call, cluster: string, nodeId: string): Promise<NodeItem> {
   const item = await readNode(call, { cluster, nodeId });
   if (item && canTakeWork(nodeInfoOf(item, call.now()))) return item;
-  throw new TenureError("NODE_FENCED", `toNodeId ${quote(nodeId)} is not a live node of the cluster`);
+  throw new TenureError("NODE_FENCED", `toNodeId ${quote(nodeId)} is not a live node of the cluster, or is leaving`);
 }
 
 function requireBothNodes(call: Call, { node, toNodeId }: Transfer): Promise<NodeItem> {

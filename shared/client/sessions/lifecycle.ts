@@ -1,0 +1,272 @@
+/**
+ * A session's whole life on one node. docs/architecture.md has it as a diagram.
+ *
+ *   loading → running → quiescing → saving → moving | idle → gone
+ *   and, in an outage, → paused → loading, or → unsent → gone
+ */
+import { hasCode, isOutage } from "../../contract/errors.ts";
+import type { Content } from "../../contract/fields.ts";
+import type { Alarm, Sleeper } from "../../runtime/alarms.ts";
+import { Countdown } from "../../runtime/countdown.ts";
+import { ended } from "../../runtime/signals.ts";
+import { retrying } from "../../runtime/watcher.ts";
+import type { Exit, Running } from "../handover/runner.ts";
+import type { Hold, HoldUser } from "../holds/hold.ts";
+import type { CallOptions } from "../transport/caller.ts";
+import { Gate, type Gated } from "./gate.ts";
+import type { Home } from "./home.ts";
+import { hookFailure, type LossKind, type Session, SessionLostError } from "./hooks.ts";
+import { isHopeless, Saver } from "./saver.ts";
+import { scope } from "./scope.ts";
+
+/** However short the grace, a save gets this long. */
+const SHORTEST_SAVE_MS = 5000;
+
+/**
+ * In "moving" and "idle" it is saved, and its record is being written. In "paused" its node is suspended, and its memory
+ * is kept. In "unsent" the application has dropped it, and its last save has yet to be stored.
+ */
+type State = "loading" | "running" | "quiescing" | "saving" | "moving" | "idle" | "paused" | "unsent" | "gone";
+
+export class Lifecycle implements HoldUser, Gated, Running, Sleeper {
+  readonly session: Session;
+  readonly gate = new Gate(this);
+  state: State = "loading";
+  /** The hook that must run before work may enter. */
+  due: "onArrive" | "onResume" | undefined = "onArrive";
+  /** The application ended it, or released it, in `onArrive`. */
+  wasTurnedAway = false;
+  private loss: SessionLostError | undefined;
+  /** Whether it may have done work that no save has stored. */
+  private isDirty = false;
+  private isLeaving = false;
+  private saver: Saver | undefined;
+  private alarm: Alarm | undefined;
+  /** By the monotonic clock: when it was last used, or was paused. */
+  private since = 0;
+
+  constructor(
+    private readonly home: Home<Lifecycle>,
+    public hold: Hold,
+  ) {
+    hold.user = this;
+    this.session = hold.handle;
+    this.used();
+    this.setAlarm();
+  }
+
+  get isHeld(): boolean {
+    return this.hold.term.isRunning;
+  }
+
+  get isWaitingOutOutage(): boolean {
+    return this.state === "paused" || this.state === "unsent";
+  }
+
+  /** Takes the step that its state calls for. If that rejects, it is called again. */
+  async reconcile(): Promise<void> {
+    if (this.state === "loading") await this.runHook(() => this.load());
+    else if (this.state === "paused") await this.resume();
+    else if (this.state === "unsent") await this.storeLastSave();
+  }
+
+  /** The one way out. Clean hand-over: work stops, then the session is saved, and only then is it let go. */
+  leave<T>(exit: Exit<T>): Promise<T> {
+    return this.home.exitTurns.for(this.hold.key).run(async () => {
+      this.isLeaving = true;
+      try {
+        await this.quiesce(exit);
+        await this.save(exit);
+        // A drain will not try to save it again, so it must not outlast an outage, and resume.
+        if (exit.kind === "move" && this.isWaitingOutOutage) this.drop("outage");
+        if (exit.kind !== "outage" && this.isHeld) this.become(exit.kind === "move" ? "moving" : "idle");
+        return await exit.letGo();
+      } finally {
+        this.isLeaving = false;
+        if (this.isHeld) this.become(this.due ? "loading" : "running");
+      }
+    });
+  }
+
+  holdEnded(): void {
+    const { hold, state } = this;
+    const { membership, settings } = this.home;
+    if (hold.wasEnded) {
+      this.isDirty = false;
+      this.wasTurnedAway = state === "loading" && this.due === "onArrive";
+      this.drop(state === "moving" ? "move" : state === "idle" || hold.wasReleased ? "idle" : "end");
+      return;
+    }
+    this.saver?.stopSending(hold.term.reason);
+    const mayPause = settings.outageGraceMs > 0 && this.due !== "onArrive" && state !== "moving" && state !== "idle";
+    if (membership.stopSignal.aborted) this.drop("close");
+    else if (membership.term.isRunning) this.drop(hold.term.remainingMs <= 0 ? "outage" : "takeover");
+    else if (!membership.isCurrent(hold.handle.record.owner)) this.dropKeepingSave("takeover");
+    else if (mayPause) this.become("paused");
+    else this.dropKeepingSave("outage");
+    this.gate.cut();
+  }
+
+  /** Has the application drop it. `onLost` runs in the key's turn, and so after an `onArrive` that is under way. */
+  drop(kind: LossKind, next: "unsent" | "gone" = "gone"): void {
+    const { lastHooks, settings, context } = this.home;
+    if (!this.loss) {
+      const loss = new SessionLostError(kind, this.hold.key, { cause: this.hold.term.reason });
+      const told = this.runHook(() => this.due === "onArrive" || settings.hooks.onLost?.(this.session, loss));
+      const over = told.catch((cause: unknown) => context.report(hookFailure("onLost", loss.key, cause)));
+      this.loss = loss;
+      if (this.due !== "onArrive") {
+        this.home.size--;
+        lastHooks.add(over);
+        void over.then(() => lastHooks.delete(over));
+      }
+      this.gate.closeConnections(kind === "end");
+    }
+    if (this.state !== "gone") this.become(next);
+  }
+
+  update(content: Content, options: CallOptions): Promise<void> {
+    return Saver.update(this.saver, this.hold, content, options);
+  }
+
+  used(): void {
+    const { settings, context } = this.home;
+    if (settings.idleMs !== undefined && this.state !== "paused") this.since = context.runtime.monotonic();
+    if (this.state === "quiescing") this.home.wake(this);
+  }
+
+  ring(): void {
+    this.alarm = undefined;
+    if (this.alarmInMs > 0) this.setAlarm();
+    else if (this.state === "paused") this.dropKeepingSave("outage");
+    else {
+      // If it fails, the session goes on, and is tried again after another `idleMs`.
+      const rested = this.leave({ kind: "idle", letGo: async () => this.isHeld && this.hold.rest() });
+      void rested.catch(this.home.context.report).then(() => this.used());
+    }
+  }
+
+  /** The one function that changes the state. */
+  private become(state: State): void {
+    this.state = state;
+    if (state === "paused") this.since = this.home.context.runtime.monotonic();
+    if (state === "running") {
+      this.saver = undefined;
+      this.isDirty = this.home.settings.hooks.onSave !== undefined;
+    }
+    this.gate.setMode(state === "running" ? "open" : state === "quiescing" ? "quiescing" : "shut");
+    this.setAlarm();
+    this.home.changed(this);
+  }
+
+  private async load(): Promise<void> {
+    const { due, session, home } = this;
+    if (!this.isHeld || this.state !== "loading" || !due) return;
+    this.hold.carryOn();
+    try {
+      const state = await home.settings.hooks[due]?.(session as Session<undefined>);
+      if (due === "onArrive") session.state = state;
+    } catch (cause) {
+      const failure = hookFailure(due, session.key, cause);
+      home.context.report(failure);
+      if (due === "onArrive") throw this.hold.interrupt(failure);
+    }
+    const isHeld = this.isHeld;
+    this.due = undefined;
+    if (due === "onArrive" && !this.loss) home.size++;
+    if (isHeld && !this.isLeaving) this.become("running");
+  }
+
+  private async quiesce(exit: Exit<unknown>): Promise<void> {
+    const { context, membership, settings } = this.home;
+    if (!this.isHeld || exit.isOff?.()) return;
+    this.become("quiescing");
+    const grace = Countdown.start(context.runtime, settings.graceMs);
+    const deadline = {
+      // Outage is no loss: some of the term is left for the save.
+      get remainingMs(): number {
+        return Math.min(grace.remainingMs, membership.term.remainingMs - membership.warningMs / 2);
+      },
+    };
+    if (!this.gate.isQuiet) await this.home.until(this, () => this.gate.isQuiet || exit.isOff?.() === true, deadline);
+    if (!this.gate.hasWork || exit.isOff?.()) return;
+    this.gate.cut();
+    if (exit.kind === "outage") return;
+    this.due = "onResume";
+    this.hold.interrupt(ended("the session is being handed over"));
+  }
+
+  private async save({ isOff, onUnsaved }: Exit<unknown>): Promise<void> {
+    const { context, membership, settings, saves } = this.home;
+    const grace = Countdown.start(context.runtime, settings.graceMs);
+    const attempt = async (): Promise<void> => {
+      if (!this.isDirty || isOff?.()) return;
+      if (!this.isHeld) throw hookFailure("onSave", this.hold.key, membership.term.reason ?? this.hold.term.reason);
+      this.saver ??= new Saver(this, context.runtime, saves);
+      this.become("saving");
+      await this.saver.attempt(Math.max(SHORTEST_SAVE_MS, grace.remainingMs), () =>
+        settings.hooks.onSave?.(this.session),
+      );
+      this.isDirty = false;
+    };
+    const mayPass = (error: unknown): boolean => this.state !== "gone" && !isHopeless(error);
+    await (onUnsaved ? retrying(context.runtime, grace, attempt, mayPass).catch(onUnsaved) : attempt());
+  }
+
+  private dropKeepingSave(kind: LossKind): void {
+    this.drop(kind, this.isDirty && this.saver ? "unsent" : "gone");
+  }
+
+  private async resume(): Promise<void> {
+    const { hold: earlier, session } = this;
+    const { holds, membership, settings } = this.home;
+    if (!membership.isCurrent(session.record.owner)) return this.dropKeepingSave("takeover");
+    if (!membership.term.isRunning) return;
+    const hold = await holds.holdOwned(session.record, settings.life, earlier).catch((error: unknown) => {
+      if (isOutage(error) || hasCode(error, "SUPERSEDED") || !membership.term.isRunning) throw error;
+    });
+    if (this.state !== "paused") return void (hold?.handle === session && hold.lose());
+    if (hold?.handle !== session || !hold.term.isRunning) return this.dropKeepingSave("takeover");
+    this.hold = hold;
+    hold.user = this;
+    this.due = "onResume";
+    this.become("loading");
+  }
+
+  /** Outage is no loss: the save that could not be sent is stored before anything else is done with the key. */
+  private async storeLastSave(): Promise<void> {
+    const { membership, context, saves } = this.home;
+    const failure = await this.saver?.outcome?.catch((error: unknown) => error);
+    const unsent = this.saver?.unsent;
+    const isSuspended = !membership.term.isRunning && membership.isCurrent(this.session.record.owner);
+    if (this.state !== "unsent" || (unsent && isSuspended)) return;
+    try {
+      if (unsent) await saves.run(() => this.hold.storeAfterwards(unsent));
+      else if (failure) throw failure;
+      this.isDirty = false;
+    } catch (error) {
+      if (unsent && isOutage(error)) throw error;
+      context.report(error === failure ? error : hookFailure("onSave", this.hold.key, error));
+    }
+    this.drop("outage");
+  }
+
+  runHook(hook: () => unknown): Promise<unknown> {
+    return this.home.hookTurns.for(this.hold.key).run(async () => scope.run(undefined, hook));
+  }
+
+  private get alarmInMs(): number {
+    const { idleMs = Number.POSITIVE_INFINITY, outageGraceMs } = this.home.settings;
+    const waitedMs = this.home.context.runtime.monotonic() - this.since;
+    if (this.state === "paused") return outageGraceMs - waitedMs;
+    if (this.state !== "running" && this.state !== "loading") return Number.POSITIVE_INFINITY;
+    return this.gate.hasWork || this.gate.hasConnections ? idleMs : idleMs - waitedMs;
+  }
+
+  private setAlarm(): void {
+    const { alarms } = this.home;
+    const delayMs = this.alarmInMs;
+    if (this.alarm) alarms.clear(this, this.alarm);
+    this.alarm = Number.isFinite(delayMs) ? alarms.set(this, Math.max(0, delayMs)) : undefined;
+  }
+}

@@ -1,0 +1,105 @@
+/** Saves one session. A save is an attempt: once it has failed, or its time is up, its updates are refused. */
+import { hasCode, quote, TenureError } from "../../contract/errors.ts";
+import type { Content } from "../../contract/fields.ts";
+import { parseInput } from "../../contract/parse.ts";
+import type { Limiter } from "../../runtime/limiter.ts";
+import type { Runtime } from "../../runtime/runtime.ts";
+import { inTime, withAnySignal } from "../../runtime/signals.ts";
+import type { Hold } from "../holds/hold.ts";
+import type { CallOptions } from "../transport/caller.ts";
+import { hookFailure } from "./hooks.ts";
+import { scope } from "./scope.ts";
+
+/** Whether a save that failed for this would fail every time. */
+export function isHopeless(error: unknown, depth: number = 3): boolean {
+  return hasCode(error, "TOO_LARGE", "INVALID_INPUT") || (depth > 0 && isHopeless((error as Error)?.cause, depth - 1));
+}
+
+class Attempt {
+  state: "running" | "done" | "failed" = "running";
+  readonly sending = new AbortController();
+  readonly updates = new Set<Promise<void>>();
+
+  constructor(readonly saver: Saver) {}
+}
+
+/** It lasts from a session's first save until the session takes work again. */
+export class Saver {
+  /** Outage is no loss: what the saves have asked to store, and the service has not been seen to have. */
+  unsent: Content | undefined;
+  /** Of the latest attempt. */
+  outcome: Promise<void> | undefined;
+  private latest: Attempt | undefined;
+
+  constructor(
+    private readonly session: { readonly hold: Hold; runHook(hook: () => unknown): Promise<unknown> },
+    private readonly runtime: Runtime,
+    /** A call that waits takes far more memory than a place in this queue, and a whole node's sessions can save at once. */
+    private readonly queue: Limiter,
+  ) {}
+
+  /** Makes an update, as part of the save that it comes from, or else of the one that is under way. */
+  static async update(saver: Saver | undefined, hold: Hold, content: Content, options: CallOptions): Promise<void> {
+    const current = scope.getStore();
+    if (current instanceof Attempt && current.saver.session.hold.key === hold.key && current.state === "failed")
+      throw new TenureError(
+        "SUPERSEDED",
+        `not stored: this save of ${quote(hold.key)} was given up, and could undo later work`,
+      );
+    if (saver?.latest?.state === "running") return saver.send(saver.latest, content, options);
+    await hold.renew(options, content);
+    saver?.forget((field) => content[field] !== undefined);
+  }
+
+  attempt(limitMs: number, save: () => unknown): Promise<void> {
+    const { session } = this;
+    const attempt = new Attempt(this);
+    const perform = async (): Promise<void> => {
+      // Once the term is over the session may be another node's, so no save begins.
+      session.hold.term.throwIfEnded();
+      attempt.sending.signal.throwIfAborted();
+      await scope.run(attempt, save);
+      // A hook need not wait for its own updates, nor repeat one that failed.
+      await Promise.all(attempt.updates);
+      if (this.unsent) await this.send(attempt, this.unsent, {});
+    };
+    const late = (): TenureError => new TenureError("UNAVAILABLE", `it took over ${Math.ceil(limitMs)} ms`);
+    this.latest = attempt;
+    this.outcome = inTime(this.runtime, { limitMs, late }, session.runHook(perform)).then(
+      () => {
+        attempt.state = "done";
+      },
+      (error: unknown) => {
+        attempt.state = "failed";
+        attempt.sending.abort(error);
+        throw hookFailure("onSave", session.hold.key, error);
+      },
+    );
+    return this.outcome;
+  }
+
+  /** The hold is over. The attempt's updates now fail at once, so that its hook ends, but are still remembered. */
+  stopSending(reason: unknown): void {
+    this.latest?.sending.abort(reason);
+  }
+
+  private async send(attempt: Attempt, given: Content, options: CallOptions): Promise<void> {
+    const { hold } = this.session;
+    parseInput("updateRecord", { ...given, primaryKey: hold.key, expectedRevision: 0 });
+    // A copy, since `onLost` may empty the application's own objects before it is sent.
+    const content: Content = JSON.parse(JSON.stringify(given));
+    this.unsent = { ...this.unsent, ...content };
+    const sent = withAnySignal([attempt.sending.signal, options.signal], (signal) => {
+      signal.throwIfAborted();
+      return this.queue.run(() => hold.renew({ ...options, signal }, content), signal);
+    });
+    attempt.updates.add(sent);
+    await sent.finally(() => attempt.updates.delete(sent));
+    this.forget((field) => content[field] === this.unsent?.[field]);
+  }
+
+  private forget(isStored: (field: keyof Content) => boolean): void {
+    const left = Object.entries(this.unsent ?? {}).filter(([field]) => !isStored(field as keyof Content));
+    this.unsent = left.length > 0 ? Object.fromEntries(left) : undefined;
+  }
+}

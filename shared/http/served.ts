@@ -1,0 +1,94 @@
+/** A session's requests and upgraded sockets, as its work and its connections. */
+import type { IncomingMessage, ServerResponse } from "node:http";
+import type { Socket } from "node:net";
+import type { Duplex } from "node:stream";
+import type { Connection, Gate, Work } from "../client/sessions/gate.ts";
+import type { Entrance } from "../client/sessions/sessions.ts";
+import { sleep, systemRuntime } from "../runtime/runtime.ts";
+import { hasBody } from "./headers.ts";
+import { closeSoon, onceOver } from "./sockets.ts";
+
+/** For messages that a WebSocket library has read already, and delivers a turn or two later. */
+const SETTLE_MS = 20;
+/** WebSocket close codes. After "service restart", a client should connect again. */
+const NORMAL_CLOSURE = 1000;
+const SERVICE_RESTART = 1012;
+
+/** A request is work in flight until its handler ends the reply. */
+export function serveRequest(
+  entrance: Entrance,
+  gate: Gate,
+  request: IncomingMessage,
+  response: ServerResponse,
+  next: () => void,
+): void {
+  const work = gate.enter();
+  try {
+    work.run(next);
+  } finally {
+    if (response.writableEnded) work.finish();
+    else follow(entrance, work, request, response);
+  }
+}
+
+function follow({ context, graceMs }: Entrance, work: Work, request: IncomingMessage, response: ServerResponse): void {
+  const { end } = response;
+  const { emit } = request;
+  let stopWaiting: (() => void) | undefined;
+  if (!work.isInFlight) return void response.destroy();
+  work.onCut = () => response.writableEnded || response.destroy();
+  response.end = (...values: unknown[]): ServerResponse => {
+    // After a pause, the handler can wake before the timer that would have cut it off.
+    if (!work.isCut) work.finish();
+    stopWaiting?.();
+    return Reflect.apply(end, response, values);
+  };
+  // A body's events come from the socket, and so would not be seen to be part of the work.
+  if (hasBody(request)) request.emit = (...values: unknown[]) => work.run(() => Reflect.apply(emit, request, values));
+  onceOver(response, () => {
+    // Its client has hung up, and its handler may be half way through a change. But it may also never end the reply.
+    if (response.writableEnded || !work.isInFlight) work.finish();
+    else stopWaiting = context.runtime.setTimer(graceMs, () => work.finish(), { background: true });
+  });
+}
+
+export class ServedSocket implements Connection {
+  /** A library resumes its socket whenever its own buffer empties. */
+  private readonly pauseAgain = (): unknown => this.socket.pause();
+  /** How much had been written before the handshake, if it is a WebSocket. */
+  private readonly handshakeAt: number | undefined;
+
+  constructor(
+    gate: Gate,
+    { headers }: IncomingMessage,
+    private readonly socket: Duplex,
+  ) {
+    this.handshakeAt = headers.upgrade?.toLowerCase() === "websocket" ? (socket as Socket).bytesWritten : undefined;
+    gate.connect(this);
+    socket.once("close", () => gate.disconnect(this));
+  }
+
+  pause(): Promise<void> {
+    this.socket.pause().on("resume", this.pauseAgain);
+    return sleep(systemRuntime, SETTLE_MS);
+  }
+
+  resume(): void {
+    this.socket.off("resume", this.pauseAgain);
+    // A library that has yet to listen expects the socket to start when it does.
+    if (this.socket.listenerCount("data") > 0) this.socket.resume();
+    else Object.assign(this.socket, { readableFlowing: null });
+  }
+
+  /** A turn later, so that `onLost` can send a close frame of its own. A client heeds only the first. */
+  close(hasEnded: boolean): void {
+    const { socket, handshakeAt = Number.POSITIVE_INFINITY } = this;
+    const code = hasEnded ? NORMAL_CLOSURE : SERVICE_RESTART;
+    socket.pause();
+    setImmediate(() => {
+      if (socket.writable && (socket as Socket).bytesWritten > handshakeAt)
+        socket.write(Uint8Array.of(0x88, 2, code >> 8, code));
+      closeSoon(socket.off("resume", this.pauseAgain));
+    });
+  }
+}
