@@ -40,10 +40,6 @@ const node = await tenure.join({ nodeId, uris: [url] });
 const rooms = node.sessions({
   onArrive: (session) => new Room(JSON.parse(session.record.attributes.lines ?? "[]")),
   onSave: (session) => session.update({ attributes: { lines: JSON.stringify(session.state.lines) } }),
-  onLost: (session) => {
-    // 1012 is "service restart": the client should connect again, and will reach the new owner.
-    for (const member of session.state.members) member.close(1012);
-  },
   idleMs: 15 * 60_000,
   outageGraceMs: 60_000,
 });

@@ -1,4 +1,5 @@
 /** Puts together a node's part in its fleet: taking on what it is given or finds abandoned, and giving up what it has. */
+import { setMaxListeners } from "node:events";
 import { TenureError } from "../contract/errors.ts";
 import type { Result } from "../contract/operations.ts";
 import { parseInput } from "../contract/parse.ts";
@@ -44,6 +45,7 @@ export class Fleet {
   ) {
     const { directories } = this;
     const { signal } = this.stopped;
+    setMaxListeners(0, signal);
     this.holds = new Holds(context, membership);
     this.writes = new OwnWrites(context, membership, this.holds);
     this.roster = new Roster(context, membership);

@@ -8,7 +8,7 @@ import { clientMemory, sessionMemory } from "./measures/client-memory.ts";
 import { contention } from "./measures/contention.ts";
 import { deploy } from "./measures/deploy.ts";
 import { failover } from "./measures/failover.ts";
-import { fleetBalance, fleetFailover, fleetIdle } from "./measures/fleet.ts";
+import { fleetBalance, fleetFailover, fleetIdle, idleFailover } from "./measures/fleet.ts";
 import { functionMemory } from "./measures/function-memory.ts";
 import { holding } from "./measures/holding.ts";
 import { lookup } from "./measures/lookup.ts";
@@ -31,6 +31,7 @@ const measures = {
   recovery,
   "fleet-idle": fleetIdle,
   "fleet-failover": fleetFailover,
+  "idle-failover": idleFailover,
   "fleet-balance": fleetBalance,
   bundles,
   "function-memory": functionMemory,

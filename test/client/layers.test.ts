@@ -17,8 +17,10 @@ test("a folder imports only from the folders that the architecture page allows i
   const folders = rows.map(([, folder]) => folder);
   const isAllowed = (from: string, to: string) => {
     const rule = rows.find(([, folder]) => folder === from)?.[2] ?? "";
-    const isAbove = to.startsWith("shared/client") && folders.indexOf(to) < folders.indexOf(from);
-    return from === to || rule.includes(`\`${posix.basename(to)}\``) || (rule.includes("above") && isAbove);
+    const isSameSide = from.startsWith("shared/server") === to.startsWith("shared/server");
+    const isAbove = isSameSide && folders.indexOf(to) < folders.indexOf(from);
+    const isBase = (folder: string) => /^shared\/(runtime|contract)$/.test(folder);
+    return from === to || (isBase(to) && !isBase(from)) || (rule.includes("above") && isAbove);
   };
   expect([...new Set(files.map(posix.dirname))].sort()).toEqual(folders.toSorted());
   const wrong = files.flatMap((file) =>
@@ -38,14 +40,15 @@ test("no file imports itself, by any chain", () => {
 });
 
 test("every export of the client's entry points has a doc comment", () => {
-  const exported = ["exports", "index", "http", "lambda"].flatMap((entry) =>
-    [...read(`shared/client/${entry}.ts`).matchAll(/export (?:type )?\{([^}]+)\} from "([^"]+)"/g)].flatMap(
-      ([, names, path]) => names.match(/\w+(?=\s*(,|$))/g).map((name) => ({ name, path })),
+  const exported = ["client/exports", "client/index", "http/index", "client/lambda"].flatMap((entry) =>
+    [...read(`shared/${entry}.ts`).matchAll(/export (?:type )?\{([^}]+)\} from "([^"]+)"/g)].flatMap(
+      ([, names, path]) =>
+        names.match(/\w+(?=\s*(,|$))/g).map((name) => ({ name, path: posix.join("shared", entry, "..", path) })),
     ),
   );
   const bare = exported.filter(({ name, path }) => {
     const declaration = new RegExp(`\\*/\\nexport (type|interface|class|function) ${name}\\b`);
-    return !declaration.test(read(posix.join("shared/client", path)));
+    return !declaration.test(read(path));
   });
   expect(exported.length).toBeGreaterThan(50);
   expect(bare).toEqual([]);

@@ -1,7 +1,9 @@
 /** Fair locks, and the listing of leases, beside the first release. */
 import { expect, onTestFinished, test } from "vitest";
 import { listHoldings } from "../../infra/tools/operator/holdings.ts";
-import { current, released } from "./release.ts";
+import { current, releases } from "./release.ts";
+
+const [{ released }] = releases;
 
 /** Both releases' functions, on the same tables. */
 async function halfDeployed() {
@@ -12,7 +14,7 @@ async function halfDeployed() {
     for (const each of [...clients, older, newer]) await each.close();
   });
   const connect = (build, { url }) => clients[clients.push(build("tenure").connect({ url })) - 1];
-  return { old: connect(released, older), fresh: connect(current, newer), early: connect(current, older) };
+  return { old: connect(released, older), fresh: connect(current, newer) };
 }
 
 test("a fair lease and the release's lease keep each other out, with rising tokens", async () => {
@@ -28,19 +30,6 @@ test("a fair lease and the release's lease keep each other out, with rising toke
   expect(rival.acquired).toBe(false);
   expect(token).toBeGreaterThan(first.token);
   expect((await old.takeLease("job")).token).toBeGreaterThan(token);
-});
-
-test("on the release's service, a fair lock says what is missing, and the rest works", async () => {
-  const { early } = await halfDeployed();
-  await expect(early.withLease("job", { fair: true }, () => {})).rejects.toMatchObject({
-    code: "UNKNOWN_OPERATION",
-    message: expect.stringContaining("takeTicket"),
-  });
-  expect(await early.withLeases(["a", "b"], { maxHoldMs: 60_000 }, () => "ran")).toBe("ran");
-  const leasing = early.leasing();
-  await leasing.acquire("long", "owner", 600_000);
-  await leasing.acquire("short", "owner", 60_000);
-  expect(await leasing.renewAllLeases(60_000, "owner")).toBe(2);
 });
 
 test("the release's leases come to be listed, and one that it released is not", async () => {

@@ -1,8 +1,10 @@
-/** Sessions beside the first release. */
+/** Sessions beside earlier releases. */
 import { expect, onTestFinished, test } from "vitest";
 import { counters } from "../support/counters.ts";
 import { until } from "../support/processes.ts";
-import { current, released } from "./release.ts";
+import { current, releases } from "./release.ts";
+
+const [{ released }, { released: withSessions }] = releases;
 
 async function deployment(service) {
   const stack = await service("tenure/local").startLocalStack();
@@ -16,33 +18,47 @@ async function deployment(service) {
   };
 }
 
-test("on the release's service, sessions say what is missing, and still drain and fail over", async () => {
-  const join = await deployment(released);
-  const members = [await join(current, "a"), await join(current, "b")];
-  const [a, b] = members.map(({ node }) => counters(node));
-  await a.add("k");
-  await members[0].node.drain();
-  await until("b to run it", () => b.counts().k === 1);
-  const c = counters((await join(current, "c")).node);
-  await members[1].tenure.close();
-  await until("c to run it", () => c.counts().k === 1);
-  expect(members[1].errors).toMatchObject([{ code: "UNKNOWN_OPERATION", message: expect.stringContaining("older") }]);
-});
+test.for(releases)(
+  "on the service of release $format, a join is refused, and says to deploy first",
+  async (release) => {
+    const join = await deployment(release.released);
+    await expect(join(current, "a")).rejects.toThrow("deploy Tenure first");
+  },
+);
 
-test("sessions pass from the release's client to this one, and back", async () => {
+test("a held record passes from the first release's client to a session", async () => {
   const join = await deployment(current);
   const [old, fresh] = [await join(released, "old"), await join(current, "new")];
   const app = counters(fresh.node);
   await old.node.holdRecord("k", { attributes: { count: "4" } });
   await old.node.drain();
   await until("the new client to run it", () => app.counts().k === 4);
+  expect([...old.errors, ...fresh.errors]).toEqual([]);
+});
 
-  const adopted = [];
-  (await join(released, "old")).node.failover({ onAdopt: (record) => adopted.push(record.attributes.count) });
-  await app.add("k");
-  await fresh.node.drain();
-  await until("the old client to adopt it", () => adopted.length > 0);
-  expect({ adopted, errors: [...old.errors, ...fresh.errors] }).toEqual({ adopted: ["5"], errors: [] });
+test("a session passes from release 1.1's client to this one, and back, where it stays kept", async () => {
+  const join = await deployment(current);
+  const members = [await join(withSessions, "old"), await join(current, "new")];
+  const [old, fresh] = members.map(({ node }) => counters(node));
+  await old.add("k");
+  await members[0].node.drain();
+  await until("the new client to run it", () => fresh.counts().k === 1);
+  await fresh.add("k");
+
+  members.push(await join(withSessions, "old"));
+  const again = counters(members[2].node, { idleMs: 200 });
+  await until("it to say what it runs", async () => {
+    return (await members[1].tenure.call("getNode", { nodeId: "old" })).node.runs.sessions;
+  });
+  await members[1].node.drain();
+  expect(await again.add("k")).toEqual({ here: true, value: 3 });
+  await until("it to go idle", () => again.log.includes("lost k"));
+  expect(await members[1].tenure.retrieveRecord("k")).toMatchObject({
+    kept: true,
+    idle: true,
+    attributes: { count: "3" },
+  });
+  expect(members.flatMap(({ errors }) => errors)).toEqual([]);
 });
 
 test("in a fleet where some nodes run the release's client, each kind finds the other's dead", async () => {
@@ -67,34 +83,21 @@ test("in a fleet where some nodes run the release's client, each kind finds the 
   });
 });
 
-test("on the release's service, the view works, and what cannot is refused by name", async () => {
-  const join = await deployment(released);
-  const [a, b] = [await join(current, "a"), await join(current, "b")];
-  await until("a to see b", () => a.node.view.nodes.length === 2);
-  const hooks = { activate() {}, deactivate() {} };
-  await expect(a.tenure.join({ nodeId: "c", labels: { zone: "x" } })).rejects.toThrow('"labels" is not a field');
-  await expect(a.node.cordon()).rejects.toThrow("updateNode");
-  await expect(a.node.partitions("p", 2, hooks)).rejects.toThrow("older than this client");
-  for (const { node } of [a, b]) for (const id of ["x", "y"]) await node.singletons.register({ id, ...hooks });
-  await a.tenure.close();
-  await until("b to take over", () => b.node.singletons.isActive("x") && b.node.singletons.isActive("y"));
-  await until("b to be alone", () => b.node.view.nodes.length === 1);
-  expect([...a.errors, ...b.errors]).toEqual([]);
-});
-
 test("what the release stored has no history, and that is no error", async () => {
   const newer = await current("tenure/local").startLocalStack();
   const older = await released("tenure/local").startLocalStack({ dynamodbEndpoint: newer.dynamodbEndpoint });
-  const [fresh, early] = [newer, older].map(({ url }) => current("tenure").connect({ url }));
+  const [fresh, early] = [
+    current("tenure").connect({ url: newer.url }),
+    released("tenure").connect({ url: older.url }),
+  ];
   onTestFinished(async () => {
     for (const part of [fresh, early, older, newer]) await part.close();
   });
   const [a, b] = [await early.call("joinCluster", { nodeId: "a" }), await early.call("joinCluster", { nodeId: "b" })];
   await early.createRecord("k", { node: a.node });
-  await early.transferRecords(["k"], "b", { node: a.node, reason: "drained" });
+  await early.transferRecords(["k"], "b", { node: a.node });
   await early.call("leaveCluster", { node: a.node });
   const asked = { primaryKey: "k", history: true };
-  expect((await early.call("retrieveRecord", asked)).history).toBeUndefined();
   expect((await fresh.call("retrieveRecord", asked)).history).toEqual([]);
   expect((await fresh.call("getNode", { nodeId: "a", history: true })).node.history).toEqual([
     { epoch: a.node.epoch, joinedAt: expect.any(Number), how: "left" },

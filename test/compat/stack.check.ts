@@ -1,9 +1,9 @@
-/** A stack that was deployed from the first release can be updated to this one. */
+/** A stack that was deployed from any release can be updated to this one. */
 import { createRequire } from "node:module";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { resourcesOf, scratchFolder } from "../infra/stack-synthesis.ts";
-import { currentRoot, releaseRoot } from "./release.ts";
+import { currentRoot, releases } from "./release.ts";
 
 /** Each release has its own copy of the CDK. */
 function templateOf(root: string) {
@@ -13,27 +13,30 @@ function templateOf(root: string) {
   return app.synth().getStackByName("tenure").template;
 }
 
-const [before, after] = [templateOf(releaseRoot), templateOf(currentRoot)];
+describe.each(releases)("release $format", ({ releaseRoot }) => {
+  const [before, after] = [templateOf(releaseRoot), templateOf(currentRoot)];
 
-test("with default props, the update changes no table at all", () => {
-  const [old, updated] = [before, after].map((template) => resourcesOf(template, "AWS::DynamoDB::Table"));
-  expect(old).toHaveLength(2);
-  expect(updated).toEqual(old);
-});
+  test("with default props, the update changes no table at all", () => {
+    const [old, updated] = [before, after].map((template) => resourcesOf(template, "AWS::DynamoDB::Table"));
+    expect(old).toHaveLength(2);
+    expect(updated).toEqual(old);
+  });
 
-test("every resource and output of the release keeps its logical ID and its type", () => {
-  const typesOf = ({ Resources }) => Object.fromEntries(Object.entries(Resources).map(([id, { Type }]) => [id, Type]));
-  expect(typesOf(after)).toMatchObject(typesOf(before));
-  expect(after.Outputs).toMatchObject(before.Outputs);
-});
+  test("every resource and output of the release keeps its logical ID and its type", () => {
+    const typesOf = ({ Resources }) =>
+      Object.fromEntries(Object.entries(Resources).map(([id, { Type }]) => [id, Type]));
+    expect(typesOf(after)).toMatchObject(typesOf(before));
+    expect(after.Outputs).toMatchObject(before.Outputs);
+  });
 
-test("no route of the release gets a lower throttle", () => {
-  const limitsOf = (template, route: string) => {
-    const [{ Properties: stage }] = resourcesOf(template, "AWS::ApiGatewayV2::Stage");
-    const { ThrottlingRateLimit, ThrottlingBurstLimit } = stage.RouteSettings?.[route] ?? stage.DefaultRouteSettings;
-    return { route, ThrottlingRateLimit, ThrottlingBurstLimit };
-  };
-  const routes = resourcesOf(before, "AWS::ApiGatewayV2::Route").map(({ Properties }) => Properties.RouteKey);
-  expect(routes.length).toBeGreaterThan(20);
-  expect(routes.map((route) => limitsOf(after, route))).toEqual(routes.map((route) => limitsOf(before, route)));
+  test("no route of the release gets a lower throttle", () => {
+    const limitsOf = (template, route: string) => {
+      const [{ Properties: stage }] = resourcesOf(template, "AWS::ApiGatewayV2::Stage");
+      const { ThrottlingRateLimit, ThrottlingBurstLimit } = stage.RouteSettings?.[route] ?? stage.DefaultRouteSettings;
+      return { route, ThrottlingRateLimit, ThrottlingBurstLimit };
+    };
+    const routes = resourcesOf(before, "AWS::ApiGatewayV2::Route").map(({ Properties }) => Properties.RouteKey);
+    expect(routes.length).toBeGreaterThan(20);
+    expect(routes.map((route) => limitsOf(after, route))).toEqual(routes.map((route) => limitsOf(before, route)));
+  });
 });

@@ -1,10 +1,11 @@
-/** What the first release stored opens whole, and the two releases can share the tables. */
+/** What any release stored opens whole, and its functions can share the tables with this one's. */
 import { createRequire } from "node:module";
 import { join } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { resourcesOf } from "../infra/stack-synthesis.ts";
+import { counters } from "../support/counters.ts";
 import { temporaryFolder } from "../support/processes.ts";
-import { current, currentRoot, released, releaseRoot } from "./release.ts";
+import { current, currentRoot, releases } from "./release.ts";
 
 const HOUR_MS = 3_600_000;
 
@@ -49,47 +50,82 @@ async function everything(tenure) {
   return results.map(({ now: _now, retryAfterMs: _wait, ...result }) => result);
 }
 
-test.each([
-  ["an upgrade", released, current],
-  ["a rollback", current, released],
-])("after %s, a data folder opens whole and carries on", async (_, writer, reader) => {
-  const dataDir = temporaryFolder();
-  const first = await start(writer, { dataDir });
-  const { a, b, gone, lease, content, deletedAt } = await fill(first.tenure);
-  const before = await everything(first.tenure);
-  await first.close();
+describe.each(releases)("release $format", ({ released, releaseRoot }) => {
+  test.each([
+    ["an upgrade", released, current],
+    ["a rollback", current, released],
+  ])("after %s, a data folder opens whole and carries on", async (_, writer, reader) => {
+    const dataDir = temporaryFolder();
+    const first = await start(writer, { dataDir });
+    const { a, b, gone, lease, content, deletedAt } = await fill(first.tenure);
+    const before = await everything(first.tenure);
+    await first.close();
 
-  const { tenure } = await start(reader, { dataDir });
-  expect(await everything(tenure)).toEqual(before);
-  const retry = await tenure.call("createRecord", { primaryKey: "owned", node: a, ...content, requestId: "first" });
-  expect(retry.record).toEqual(before[0].record);
-  expect((await tenure.call("createRecord", { primaryKey: "deleted" })).record.revision).toBe(deletedAt + 1);
-  expect(await tenure.call("claimRecord", { primaryKey: "abandoned", node: b })).toMatchObject({ owned: true });
-  expect(await tenure.call("releaseLease", { name: "bound", token: lease.token })).toMatchObject({ released: true });
-  expect((await tenure.call("joinCluster", { nodeId: "gone" })).node.epoch).toBeGreaterThan(gone.epoch);
-});
-
-test("during a deploy, both releases' functions give the same answers from the same tables", async () => {
-  const newer = await start(current);
-  const older = await start(released, { dynamodbEndpoint: newer.stack.dynamodbEndpoint });
-  await fill(newer.tenure);
-  const node = await newer.tenure.join({ nodeId: "live" });
-  await node.holdRecord("held");
-  await newer.tenure.storeRecord("held");
-  expect(await everything(newer.tenure)).toMatchObject(await everything(older.tenure));
-});
-
-test("an update of the stack replaces no table, and adds one index at most", () => {
-  const [before, after] = [releaseRoot, currentRoot].map((root) => {
-    const load = createRequire(join(root, "package.json"));
-    const app = new (load("aws-cdk-lib").App)({ outdir: temporaryFolder() });
-    const { stackName } = new (load("tenure/cdk").TenureStack)(app, "Tenure");
-    return resourcesOf(app.synth().getStackByName(stackName).template, "AWS::DynamoDB::Table");
+    const { tenure } = await start(reader, { dataDir });
+    expect(await everything(tenure)).toEqual(before);
+    const retry = await tenure.call("createRecord", { primaryKey: "owned", node: a, ...content, requestId: "first" });
+    expect(retry.record).toEqual(before[0].record);
+    expect((await tenure.call("createRecord", { primaryKey: "deleted" })).record.revision).toBe(deletedAt + 1);
+    expect(await tenure.call("claimRecord", { primaryKey: "abandoned", node: b })).toMatchObject({ owned: true });
+    expect(await tenure.call("releaseLease", { name: "bound", token: lease.token })).toMatchObject({ released: true });
+    expect((await tenure.call("joinCluster", { nodeId: "gone" })).node.epoch).toBeGreaterThan(gone.epoch);
   });
-  const identity = ({ id, Properties: { TableName, KeySchema } }) => ({ id, TableName, KeySchema });
-  const indexes = (tables) => tables.flatMap(({ Properties }) => Properties.GlobalSecondaryIndexes ?? []);
-  expect(before).toHaveLength(2);
-  expect(after.map(identity)).toEqual(before.map(identity));
-  expect(indexes(after)).toEqual(expect.arrayContaining(indexes(before)));
-  expect(indexes(after).length).toBeLessThanOrEqual(indexes(before).length + 1);
+
+  test("during a deploy, both releases' functions give the same answers from the same tables", async () => {
+    const newer = await start(current);
+    const older = await start(released, { dynamodbEndpoint: newer.stack.dynamodbEndpoint });
+    await fill(newer.tenure);
+    const node = await newer.tenure.join({ nodeId: "live" });
+    await node.holdRecord("held");
+    await newer.tenure.storeRecord("held");
+    expect(await everything(newer.tenure)).toMatchObject(await everything(older.tenure));
+  });
+
+  test("after a rollback, a kept or idle record is refused, and is whole once the upgrade is made again", async () => {
+    const newer = await start(current);
+    const older = await start(released, { dynamodbEndpoint: newer.stack.dynamodbEndpoint });
+    const { node } = await newer.tenure.call("joinCluster", { nodeId: "a" });
+    for (const [primaryKey, mark] of [
+      ["kept", { keep: true }],
+      ["idle", { idle: true }],
+    ]) {
+      await newer.tenure.call("createRecord", { primaryKey, node });
+      const { record } = await newer.tenure.call("updateRecord", { primaryKey, node, ...mark });
+      await expect(older.tenure.call("updateRecord", { primaryKey, node })).rejects.toMatchObject({ code: "INTERNAL" });
+      expect(await newer.tenure.retrieveRecord(primaryKey)).toEqual(record);
+    }
+  });
+
+  test("a record that it stored has its state in a session, and is kept from the session's next save", async () => {
+    const dataDir = temporaryFolder();
+    const first = await start(released, { dataDir });
+    const old = await first.tenure.join({ nodeId: "old" });
+    await old.holdRecord("k", { attributes: { count: "4" }, additionalKeys: ["alias"] });
+    await old.leave();
+    await first.close();
+
+    const { stack, tenure } = await start(current, { dataDir });
+    const node = await tenure.join({ nodeId: "new" });
+    expect(await counters(node).add("k")).toEqual({ here: true, value: 5 });
+    await node.drain();
+    await stack.skip(400 * 24 * HOUR_MS);
+    expect(await tenure.retrieveRecordsByAdditionalKey("alias")).toMatchObject([
+      { kept: true, attributes: { count: "5" } },
+    ]);
+  });
+
+  test("an update of the stack replaces no table, and adds one index at most", () => {
+    const [before, after] = [releaseRoot, currentRoot].map((root) => {
+      const load = createRequire(join(root, "package.json"));
+      const app = new (load("aws-cdk-lib").App)({ outdir: temporaryFolder() });
+      const { stackName } = new (load("tenure/cdk").TenureStack)(app, "Tenure");
+      return resourcesOf(app.synth().getStackByName(stackName).template, "AWS::DynamoDB::Table");
+    });
+    const identity = ({ id, Properties: { TableName, KeySchema } }) => ({ id, TableName, KeySchema });
+    const indexes = (tables) => tables.flatMap(({ Properties }) => Properties.GlobalSecondaryIndexes ?? []);
+    expect(before).toHaveLength(2);
+    expect(after.map(identity)).toEqual(before.map(identity));
+    expect(indexes(after)).toEqual(expect.arrayContaining(indexes(before)));
+    expect(indexes(after).length).toBeLessThanOrEqual(indexes(before).length + 1);
+  });
 });

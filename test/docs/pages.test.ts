@@ -6,7 +6,7 @@ import { expect, test } from "vitest";
 
 const root = new URL("../../", import.meta.url);
 const guides = readdirSync(new URL("docs", root)).flatMap((name) => (name.endsWith(".md") ? `docs/${name}` : []));
-const pages = ["README.md", ...guides];
+const pages = ["README.md", "CHANGELOG.md", ...guides];
 
 function partsOf(file, type) {
   const parts = [];

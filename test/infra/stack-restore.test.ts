@@ -19,6 +19,8 @@ test("the runbook's restore brings records back, ready to adopt, with higher tok
   const old = (await backup.call("joinCluster", joining)).node;
   const { record } = await backup.call("createRecord", { primaryKey: "call", node: old, ...content });
   for (const primaryKey of ["plain", "deleted", "in use"]) await backup.call("createRecord", { primaryKey });
+  await backup.call("createRecord", { primaryKey: "resting", node: old });
+  await backup.call("updateRecord", { primaryKey: "resting", node: old, keep: true, idle: true });
   await backup.call("deleteRecord", { primaryKey: "deleted" });
   await backup.call("acquireLease", { name: "job", holder: "a", ttlMs: 600_000 });
   const inUse = (await live.call("createRecord", { primaryKey: "in use", attributes: { newer: "yes" } })).record;
@@ -35,6 +37,7 @@ test("the runbook's restore brings records back, ready to adopt, with higher tok
   expect((await live.call("retrieveRecordsByAdditionalKey", { additionalKey: "alice" })).records).toMatchObject([
     content,
   ]);
+  expect(await read("resting")).toMatchObject({ kept: true, idle: true });
   const { node } = await live.call("joinCluster", joining);
   const adopted = await live.call("tryAdoptRecord", { primaryKey: "call", node });
   expect(adopted.outcome).toBe("RACE_WON_BY_THIS_NODE");

@@ -1,5 +1,7 @@
-/** What a simulated server runs: counters that live in memory, are stored only by `onSave`, and have hooks that fail. */
-import { type Session, type Sessions, TenureError, type TenureNode } from "../../shared/client/index.ts";
+/** What a simulated server runs: counters that live in memory, are mostly stored only by `onSave`, and have hooks that fail. */
+import { EventEmitter } from "node:events";
+import type { Session, SessionLostError, Sessions, TenureNode } from "../../shared/client/index.ts";
+import { routeSessions } from "../../shared/http/index.ts";
 import { nodeName, type Stay } from "./history.ts";
 import type { Server, Stage } from "./server.ts";
 
@@ -9,7 +11,7 @@ export const PARTITIONS = 13;
 
 export interface AppSettings {
   rebalance: boolean;
-  ttlMs: number;
+  ttlMs?: number;
   graceMs: number;
   idleMs?: number;
   outageGraceMs: number;
@@ -23,37 +25,96 @@ export class Application {
   /** The sessions that are in memory. */
   readonly running = new Map<string, Session<Stay>>();
   private readonly inHook = new Set<string>();
+  private readonly router;
 
   constructor(
     private readonly stage: Stage,
     private readonly server: Server,
     private readonly node: TenureNode,
     settings: AppSettings,
+    prefix: string,
   ) {
     this.sessions = node.sessions<Stay>({
       ...settings,
-      prefix: "s",
+      prefix,
       onArrive: (session) => this.arrive(session),
       onSave: (session) => this.save(session),
       onLost: (session, reason) => this.lose(session, reason),
       onResume: (session) => this.hook(session, "onResume", () => this.believe(session)),
     });
+    const onElsewhere = () => ({ status: 307 });
+    this.router = routeSessions(this.sessions, {
+      keyOf: ({ url }) => url,
+      create: () => this.newSession(),
+      onElsewhere,
+    });
+  }
+
+  runs(key: string) {
+    return key.startsWith(this.sessions.prefix);
   }
 
   /** Adds one. The count is acknowledged only if `run` resolves. */
-  async add(key: string, waitMs?: number) {
-    const { chance, scheduler } = this.stage;
-    const work = async ({ state: stay }: Session<Stay>) => {
-      const entry = { at: scheduler.now, count: 0, isAcknowledged: false };
-      stay.work.push(entry);
-      const workMs = chance.pick([0, 0, 20, 200]);
-      if (workMs > 0) await this.server.machine.sleep(workMs);
-      entry.count = ++stay.count;
-      return entry;
-    };
-    const result = await this.sessions.run(key, work, { create: { attributes: { life: chance.id() } }, waitMs });
+  async add(key: string, waitMs?: number, signal?: AbortSignal, depth = 0) {
+    const result = await this.sessions.run(key, (session) => this.count(session, depth), {
+      create: this.newSession(),
+      waitMs,
+      signal,
+    });
     if (result.here) result.value.isAcknowledged = true;
     return result;
+  }
+
+  /** Adds one through the router, for a client that may hang up at any moment. */
+  serve(key: string) {
+    const { chance, weather } = this.stage;
+    const request = { url: key, headers: {}, socket: { destroyed: false } };
+    const close = () => {
+      request.socket.destroyed = response.destroyed = true;
+      response.emit("close");
+    };
+    const response = Object.assign(new EventEmitter(), {
+      destroyed: false,
+      writableEnded: false,
+      destroy: close,
+      writeHead: () => response,
+      end() {
+        response.writableEnded = true;
+      },
+    });
+    if (weather.strikes("a client hangs up", 0.8)) this.server.machine.after(chance.between(0, 150), close);
+    this.router(request, response, async () => {
+      const entry = await this.count(this.router.of(request), 0).catch(this.server.expected);
+      response.end();
+      if (entry) entry.isAcknowledged = !response.destroyed;
+      close();
+    });
+  }
+
+  private newSession() {
+    return { attributes: { life: this.stage.chance.id() }, additionalKeys: ["y"] };
+  }
+
+  /** Some work waits, some starts other work, and some stores its result before it ends. */
+  private async count(session: Session<Stay>, depth: number) {
+    const { chance, scheduler, weather } = this.stage;
+    const { state: stay } = session;
+    const entry: Stay["work"][number] = { at: scheduler.now, count: 0, isAcknowledged: false };
+    stay.work.push(entry);
+    const workMs = chance.pick([0, 0, 20, 200]);
+    if (workMs > 0) await this.server.machine.sleep(workMs);
+    if (depth === 0 && chance.odds(0.2)) {
+      const key = chance.odds(0.6) ? session.key : chance.pick(SESSION_KEYS.filter((each) => this.runs(each)));
+      weather.count("work that starts other work");
+      await this.add(key, undefined, undefined, 1).catch(this.server.expected);
+    }
+    const count = ++stay.count;
+    Object.assign(entry, { count, doneAt: scheduler.now });
+    if (chance.odds(0.15)) {
+      await session.update({ attributes: { count: String(count), life: stay.life } });
+      stay.updates.push({ at: scheduler.now, count });
+    }
+    return entry;
   }
 
   end(key: string) {
@@ -92,14 +153,17 @@ export class Application {
       node: nodeName(record.owner) ?? "",
       key,
       token,
+      process: this.server.process,
       life,
       at,
       loaded: count,
       count,
       work: [],
       saves: [],
+      updates: [],
     };
     history.stays.push(stay);
+    this.server.stays.push(stay);
     this.believe(session);
     return this.hook(session, "onArrive", () => {
       if (this.running.has(key)) this.server.bugs.push(new Error(`${key} arrived again with no onLost`));
@@ -112,16 +176,18 @@ export class Application {
     const { state: stay } = session;
     const save: Stay["saves"][number] = { at: this.stage.scheduler.now };
     stay.saves.push(save);
-    return this.hook(session, "onSave", async () => {
-      const { count, life } = stay;
+    const { count, life } = stay;
+    const saving = this.hook(session, "onSave", async () => {
+      if (this.stage.weather.strikes("onSave outlasts its time", 0.15)) await this.server.machine.sleep(5800);
+      save.asked = count;
       await session.update({ attributes: { count: String(count), life } });
       save.done = { at: this.stage.scheduler.now, count };
     });
+    return saving.finally(() => (save.endedAt = this.stage.scheduler.now));
   }
 
-  private lose(session: Session<Stay>, reason: unknown) {
-    const onPurpose = !(reason instanceof TenureError);
-    session.state.left = { at: this.stage.scheduler.now, onPurpose, inDrain: this.node.isLeaving };
+  private lose(session: Session<Stay>, { kind }: SessionLostError) {
+    session.state.left = { at: this.stage.scheduler.now, kind, inDrain: this.node.isLeaving };
     return this.hook(session, "onLost", () => this.running.delete(session.key));
   }
 }

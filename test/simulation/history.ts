@@ -58,6 +58,11 @@ export interface Belief {
   turn?: { ticket: number; permits: number; limit: number };
 }
 
+export interface Stored {
+  at: number;
+  count: number;
+}
+
 /** One session's time in one server's memory, from the start of its `onArrive`. */
 export interface Stay {
   node: string;
@@ -68,11 +73,19 @@ export interface Stay {
   at: number;
   loaded: number;
   count: number;
-  work: { at: number; count: number; isAcknowledged: boolean }[];
-  saves: { at: number; done?: { at: number; count: number } }[];
+  /** Tells one run of a server from the next. */
+  process: number;
+  /** `doneAt` is left out while a piece of work is half done. */
+  work: { at: number; count: number; isAcknowledged: boolean; doneAt?: number }[];
+  /** Each call of `onSave`. `asked` is the count that it went on to give to `update`. */
+  saves: { at: number; asked?: number; endedAt?: number; done?: Stored }[];
+  /** The updates that work made itself. */
+  updates: Stored[];
   /** The application ended it. */
   wasEnded?: boolean;
-  left?: { at: number; onPurpose: boolean; inDrain: boolean };
+  /** Its process was paused at some time, and so may have had no chance to act. */
+  wasPaused?: boolean;
+  left?: { at: number; kind: string; inDrain: boolean };
 }
 
 export interface History {
@@ -86,6 +99,11 @@ export interface History {
   sessionKeys: string[];
   /** When each node began to leave, or crashed. */
   departures: { node?: string; at: number }[];
+  /** What each drain that finished said that it could not save. */
+  drains: { node?: string; at: number; unsaved: string[] }[];
+  /** Whether the sessions have no `ttlMs`. */
+  areKept: boolean;
+  graceMs: number;
   /** Requests that failed while a node drained, with no fault about. */
   failedRequests: { key: string; message: string }[];
   /** No function's clock was further than this from true time. */
@@ -111,9 +129,10 @@ export function emptyHistory(): History {
     activations: [],
     sessionKeys: [],
     departures: [],
+    drains: [],
     failedRequests: [],
   };
-  return { ...lists, clockErrorMs: 0, isSkewInBound: true, indexLagMs: 0 };
+  return { ...lists, areKept: false, graceMs: 0, clockErrorMs: 0, isSkewInBound: true, indexLagMs: 0 };
 }
 
 export function nodeName(node: Json): string | undefined {
@@ -152,7 +171,7 @@ export function readable(history: History, origin: number, key?: string): string
     lines.push([from, `${client} believes that it has ${key} with token ${token}, until ${time(until)}`]);
   }
   for (const { node, key, at, ...rest } of history.stays.filter((each) => isWanted(each.key))) {
-    const times = (name: string, each: unknown) => (name === "at" ? time(each as number) : each);
+    const times = (name: string, each: unknown) => (/^at$|At$/.test(name) ? time(each as number) : each);
     lines.push([at, `${node} loads ${key} ${JSON.stringify(rest, times)}`]);
   }
   return lines

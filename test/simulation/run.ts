@@ -4,6 +4,7 @@ import { Application, type AppSettings, runPartitions, SESSION_KEYS } from "./ap
 import { expectBalance } from "./balance.ts";
 import { check } from "./checkers/index.ts";
 import { Cloud, SKEW_MS, sdkIsWarm } from "./cloud.ts";
+import { calmDeploy, expectNothingStranded, lookAfterIdleDays, RUNS_ONCE } from "./healed-sessions.ts";
 import { type Effect, emptyHistory, type History, nodeName, readable, type Violation } from "./history.ts";
 import { FORMS, queueUp } from "./locks.ts";
 import { Chance, Scheduler, START } from "./scheduler.ts";
@@ -19,8 +20,6 @@ import {
   hold,
   LARGEST_FLEET,
   NODE_IDS,
-  operate,
-  request,
 } from "./workload.ts";
 
 const STORM_TICKS = 28;
@@ -29,9 +28,6 @@ const HOUR_MS = 3_600_000;
 /** In virtual time. Generous, since the question is whether it recovers at all. */
 const RECOVERY_MS = 60_000;
 const SINGLETON = "worker";
-/** By now, every request that the storm delayed has landed, and every call has given up. */
-const LONGEST_DELAY_MS = 10_000;
-const RUNS_ONCE = "runs on its owner alone";
 const ALL_SERVED = "every waiter is served";
 
 export interface Run {
@@ -65,6 +61,7 @@ export class Simulation implements Stage {
     sessions?: AppSettings;
   };
   private nodeIds: string[];
+  private readonly prefixes = new Map<string, string | undefined>();
 
   constructor(seed: number) {
     const chance = new Chance(seed);
@@ -88,13 +85,18 @@ export class Simulation implements Stage {
     if (this.nodeIds.length > NODE_IDS.length) this.weather.count(`runs with ${this.nodeIds.length} nodes`);
     const sessions = {
       rebalance: isFleet,
-      ttlMs: !isFleet && chance.odds(0.33) ? 4000 : 720 * HOUR_MS,
+      ttlMs: chance.pick([undefined, undefined, undefined, 720 * HOUR_MS, isFleet ? undefined : 4000]),
       graceMs: chance.pick([100, 2000]),
       idleMs: !isFleet && chance.odds(0.33) ? 700 : undefined,
-      outageGraceMs: chance.pick([0, 20_000]),
+      outageGraceMs: chance.pick([0, 0, 2000, 20_000]),
     };
     const hasSessions = chance.odds(isFleet ? 0.7 : 0.4);
-    if (hasSessions) this.history.sessionKeys = SESSION_KEYS;
+    const areKept = sessions.ttlMs === undefined;
+    if (hasSessions) Object.assign(this.history, { sessionKeys: SESSION_KEYS, areKept, graceMs: sessions.graceMs });
+    if (hasSessions && !isFleet && chance.odds(0.35)) {
+      this.prefixes.set("b", chance.pick(["s", "s1"])).set("c", chance.pick(["s1", "s2", undefined]));
+      this.weather.count("runs whose nodes differ in their prefixes");
+    }
     const hasLocks = !hasSessions && chance.odds(0.35);
     this.step = drawWorkload(chance, hasSessions ? "sessions" : hasLocks ? "locks" : undefined, this.operations);
     this.features = {
@@ -108,11 +110,16 @@ export class Simulation implements Stage {
     this.everyServer.push(this.operator);
   }
 
+  prefixOf(nodeId: string) {
+    return this.prefixes.has(nodeId) ? this.prefixes.get(nodeId) : "s";
+  }
+
   async play() {
     for (const nodeId of this.nodeIds) this.start(nodeId);
     const sleepsAt = this.chance.odds(0.35) ? this.chance.between(10, STORM_TICKS - 10) : -1;
     for (let tick = 0; tick < STORM_TICKS; tick++) {
       if (tick === sleepsAt) await this.longSleep();
+      if (this.features.sessions && this.weather.strikes("outage of the whole service", 0.06)) await this.outage();
       this.strike();
       this.scheduler.after(this.chance.next() * TICK_MS, () => this.tables.purge());
       await this.scheduler.sleep(TICK_MS);
@@ -141,7 +148,9 @@ export class Simulation implements Stage {
     const onAdopt = ({ primaryKey }: OwnershipRecord) =>
       HELD_RECORDS.includes(primaryKey) && hold(server, primaryKey, 60_000);
     if (this.features.failover) node.failover({ onAdopt });
-    if (this.features.sessions) server.app = new Application(this, server, node, this.features.sessions);
+    const prefix = this.prefixOf(server.nodeId);
+    if (this.features.sessions && prefix)
+      server.app = new Application(this, server, node, this.features.sessions, prefix);
     const spread = () => runPartitions(this, server, node).catch(server.expected);
     while (this.features.partitions && !node.isLeaving && !server.partitions) {
       server.partitions = await spread();
@@ -172,7 +181,7 @@ export class Simulation implements Stage {
       for (const each of [...this.servers.values()]) if (each !== server && chance.odds(0.9)) this.restart(each);
     const durationMs = chance.between(500, 2 * TIMEOUT_MS);
     // One clock of a machine may lie, but not both: a's stops in a suspend, and b's is set back.
-    if (weather.strikes("client pause", 0.06)) server.machine.pause(durationMs, server.nodeId === "a");
+    if (weather.strikes("client pause", 0.06)) server.pause(durationMs, server.nodeId === "a");
     if (server.nodeId === "b" && weather.strikes("client clock set back", 0.1)) server.machine.wallOffsetMs -= HOUR_MS;
     if (weather.strikes("client hop: partition", 0.08)) server.link.cutOffUntil = scheduler.now + durationMs;
     if (weather.strikes("client hop: congestion, then partition", 0.08)) {
@@ -186,18 +195,18 @@ export class Simulation implements Stage {
     if (weather.strikes("table hop: partition", 0.02)) this.cloud.outageUntil = scheduler.now + durationMs;
     if (server.machine.isPaused) return;
     if (this.features.partitions && weather.strikes("cordon", 0.1)) server.node?.cordon().catch(server.expected);
-    if (weather.strikes("eviction", 0.02))
+    if (weather.strikes("eviction", server.app ? 0.06 : 0.02))
       server.tenure.call("evictNode", { nodeId: chance.pick(NODE_IDS) }).catch(server.expected);
     if (weather.strikes("client crash", 0.04)) this.restart(server);
     else if (server.node && !server.node.isLeaving && weather.strikes("leave or drain", server.app ? 0.12 : 0.04)) {
       server.noteDeparture();
-      const leaving = chance.odds(0.3) ? server.node.leave() : server.node.drain();
+      const leaving = chance.odds(0.3) ? server.node.leave() : server.drain();
       if (weather.strikes("crash in a drain", 0.5)) scheduler.after(chance.between(0, 80), () => this.restart(server));
       void leaving.catch(server.expected).then(() => this.restart(server));
     }
   }
 
-  private restart(server: Server) {
+  restart(server: Server) {
     server.crash();
     const { nodeId } = server;
     if (this.servers.get(nodeId) !== server) return;
@@ -207,12 +216,23 @@ export class Simulation implements Stage {
     this.nodeIds = this.nodeIds.filter((each) => each !== nodeId);
   }
 
+  /** Nobody can reach the service until every term has ended, and sometimes for hours more, which the servers sleep through. */
+  private async outage() {
+    const { chance, scheduler } = this;
+    const [awakeMs, asleepMs] = [chance.between(TIMEOUT_MS, 2 * TIMEOUT_MS), chance.pick([0, 0, 5 * HOUR_MS])];
+    for (const { link } of this.servers.values())
+      Object.assign(link, { congestedUntil: 0, cutOffUntil: scheduler.now + awakeMs + asleepMs });
+    await scheduler.sleep(awakeMs);
+    for (const server of asleepMs > 0 ? this.servers.values() : []) server.pause(asleepMs);
+    await scheduler.sleep(asleepMs);
+  }
+
   /** Every server sleeps for hours or days, which is what it takes for items to come due for a purge. */
   private async longSleep() {
     const durationMs = this.chance.pick([2 * HOUR_MS + 1000, 5 * HOUR_MS, 200 * HOUR_MS]);
     this.weather.count("sleep of hours or days");
     const lookMs = this.history.indexLagMs + TICK_MS;
-    for (const server of this.servers.values()) server.machine.pause(durationMs + lookMs, server.nodeId === "a");
+    for (const server of this.servers.values()) server.pause(durationMs + lookMs, server.nodeId === "a");
     this.scheduler.after(durationMs - 1, () => this.tables.purge());
     // Some records are first given a life that outlasts the sleep, and so their links as they were.
     const { tenure, expected } = new Server(this, "judge");
@@ -231,19 +251,6 @@ export class Simulation implements Stage {
       if (await (async () => isReached())().catch(this.everyServer[0]?.expected)) return;
       if (this.scheduler.now > limit) this.stalls.push(goal);
       await this.scheduler.sleep(Math.min(waitMs, 5000));
-    }
-  }
-
-  /** With no request for it, each session must come to run on its owner, and nowhere else. */
-  private async expectNothingStranded({ tenure }: Server) {
-    for (const key of SESSION_KEYS) {
-      await this.eventually(`${key} ${RUNS_ONCE}`, async () => {
-        const record = await tenure.retrieveRecord(key);
-        const hosts = [...this.servers.values()].filter(({ app }) => app?.running.get(key)?.isHeld);
-        return (
-          String(hosts.map(({ node }) => nodeName(node))) === (record && !record.idle ? nodeName(record.owner) : "")
-        );
-      });
     }
   }
 
@@ -266,46 +273,21 @@ export class Simulation implements Stage {
     await this.eventually(ALL_SERVED, () => waits.every(({ isServed }) => isServed));
   }
 
-  /** An operator's moves, and then a drain under traffic, in which no request may fail. */
-  private async calmDeploy(judge: Server) {
-    const { chance, scheduler, history } = this;
-    const any = () => this.servers.get(chance.pick(NODE_IDS)) as Server;
-    await scheduler.sleep(LONGEST_DELAY_MS);
-    for (const key of SESSION_KEYS) await request(any(), key).catch(judge.expected);
-    for (const key of SESSION_KEYS) await operate(judge, chance, key).catch(judge.expected);
-    await scheduler.sleep(TIMEOUT_MS);
-    const leaver = any();
-    const requests = SESSION_KEYS.flatMap((key) =>
-      [0, 1, 2, 3].map(async () => {
-        await scheduler.sleep(chance.between(0, 300));
-        const outcome = await request(any(), key).catch((error) => error);
-        // Work that outlasts a short grace is cut off, as it is meant to be.
-        const wasCut = outcome.code === "OUTCOME_UNKNOWN" && (this.features.sessions?.graceMs ?? 0) < 1000;
-        if (outcome !== true && !wasCut) history.failedRequests.push({ key, message: outcome.message ?? "no owner" });
-      }),
-    );
-    this.operations["count in a session"] = (this.operations["count in a session"] ?? 0) + requests.length;
-    await scheduler.sleep(100);
-    leaver.noteDeparture();
-    await Promise.all([leaver.node?.drain(), ...requests]);
-    this.restart(leaver);
-    await this.expectNothingStranded(judge);
-  }
-
   private async recover() {
     const servers = () => [...this.servers.values()];
     const isAlive = ({ machine, node, link }: Server) =>
       !machine.isPaused && link.cutOffUntil < this.scheduler.now && node?.isAlive && !node.isLeaving;
     if (this.history.clockErrorMs > RECOVERY_MS) {
-      for (const { machine } of servers()) machine.pause(this.history.clockErrorMs + RECOVERY_MS);
+      for (const server of servers()) server.pause(this.history.clockErrorMs + RECOVERY_MS);
       await this.scheduler.sleep(this.history.clockErrorMs + RECOVERY_MS);
     }
     await this.eventually("every node is alive", () => servers().every(isAlive));
     const judge = new Server(this, "judge");
     const { tenure } = judge;
-    if (this.features.sessions) await this.expectNothingStranded(judge);
+    if (this.features.sessions) await expectNothingStranded(this, judge);
     const isCalm = this.history.isSkewInBound && this.stalls.length === 0;
-    if (this.features.sessions?.rebalance === false && isCalm && this.chance.odds(0.3)) await this.calmDeploy(judge);
+    const isAlike = this.features.sessions?.rebalance === false && this.prefixes.size === 0;
+    if (isAlike && isCalm && this.chance.odds(0.4)) await calmDeploy(this, judge);
     if (isCalm && (this.features.partitions || this.features.sessions?.rebalance)) await expectBalance(this, judge);
     if (this.features.locks) await this.expectAllServed();
     for (const name of HELD_LEASES) {
@@ -332,6 +314,7 @@ export class Simulation implements Stage {
     const last = servers();
     for (const server of last) void server.tenure.close();
     await this.eventually("closing leaves no timer", () => last.every(({ machine }) => machine.timers === 0));
+    if (this.features.sessions) await lookAfterIdleDays(this, judge);
   }
 }
 

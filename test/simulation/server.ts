@@ -5,7 +5,7 @@ import { createTenure } from "../../shared/client/tenure.ts";
 import { Caller } from "../../shared/client/transport/caller.ts";
 import { type Application, HookFailure } from "./application.ts";
 import type { Cloud, Link } from "./cloud.ts";
-import { type Belief, type Call, type History, type Json, type Kind, nodeName } from "./history.ts";
+import { type Belief, type Call, type History, type Json, type Kind, nodeName, type Stay } from "./history.ts";
 import type { LeasingOwner } from "./locks.ts";
 import { type Chance, Machine, type Scheduler } from "./scheduler.ts";
 import type { Weather } from "./weather.ts";
@@ -20,6 +20,8 @@ export interface Stage {
   weather: Weather;
   /** The server that has each node ID now. */
   servers: Map<string, Server>;
+  /** The sessions that a node ID runs, if it runs any. */
+  prefixOf(nodeId: string): string | undefined;
   /** A client that is no node, and the only one that overrides a hold. */
   operator: Server;
 }
@@ -27,6 +29,8 @@ export interface Stage {
 export class Server {
   readonly machine: Machine;
   readonly tenure: Tenure;
+  readonly process: number;
+  readonly stays: Stay[] = [];
   node?: TenureNode;
   app?: Application;
   partitions?: Partitions;
@@ -41,6 +45,7 @@ export class Server {
     readonly nodeId: string,
   ) {
     const { scheduler, chance, cloud, history } = stage;
+    this.process = history.calls.length;
     this.machine = new Machine(scheduler, chance);
     this.machine.wallOffsetMs = chance.between(-1e11, 1e11);
     const { runtime } = this.machine;
@@ -113,6 +118,18 @@ export class Server {
   lookIfPaused(key: string) {
     if (!this.machine.isPaused) return;
     for (const [belief, signal] of this.beliefs) if (belief.key === key) void signal?.aborted;
+  }
+
+  pause(durationMs: number, stopsMonotonic = false) {
+    for (const stay of this.stays) stay.wasPaused ||= !stay.left;
+    this.machine.pause(durationMs, stopsMonotonic);
+  }
+
+  async drain() {
+    const [node, at] = [nodeName(this.node), this.stage.scheduler.now];
+    this.noteDeparture();
+    const drained = await this.node?.drain();
+    if (drained) this.stage.history.drains.push({ node, at, unsaved: drained.unsaved });
   }
 
   noteDeparture() {

@@ -1,5 +1,5 @@
 /** What the servers do. Few keys, so that calls collide. */
-import { SESSION_KEYS } from "./application.ts";
+import { type Application, SESSION_KEYS } from "./application.ts";
 import type { Json } from "./history.ts";
 import { fairly, holdBoth, LeasingOwner, revoke, transact } from "./locks.ts";
 import type { Chance } from "./scheduler.ts";
@@ -119,9 +119,9 @@ const ownWrite: Step = async (server, chance) => {
 };
 
 /** A request that lands on this server, and is passed on to the owner. */
-export async function request(server: Server, key: string, waitMs?: number) {
-  for (let at: Server | undefined = server, hops = 0; at?.app && !at.machine.isPaused && hops <= 4; hops++) {
-    const result = await at.app.add(key, waitMs);
+export async function request(server: Server, key: string, waitMs?: number, signal?: AbortSignal) {
+  for (let at: Server | undefined = server, hops = 0; at?.app?.runs(key) && !at.machine.isPaused && hops <= 4; hops++) {
+    const result = await at.app.add(key, waitMs, signal);
     if (result.here) return true;
     await at.machine.sleep(1);
     at = server.stage.servers.get(result.record?.owner?.nodeId ?? "");
@@ -131,17 +131,22 @@ export async function request(server: Server, key: string, waitMs?: number) {
 
 const handOver: Step = ({ app, nodeId }, chance) => {
   const to = chance.pick([undefined, ...NODE_IDS.filter((each) => each !== nodeId)]);
-  return app?.sessions.handOver(chance.pick(SESSION_KEYS), to);
+  return app?.sessions.handOver(sessionOn(app, chance), to);
 };
 
+const sessionOn = (app: Application, chance: Chance) => chance.pick(SESSION_KEYS.filter((key) => app.runs(key)));
+
 /** What `tenure move` and `tenure call` can do to a live owner. */
-export async function operate({ stage: { operator } }: Server, chance: Chance, key: string) {
-  const { tenure } = operator;
+export async function operate({ stage }: Server, chance: Chance, key: string) {
+  const { tenure } = stage.operator;
   const owner = (await tenure.retrieveRecord(key))?.owner;
   if (!owner) return;
   const node = { cluster: owner.cluster, nodeId: owner.nodeId, epoch: owner.epoch };
   const move = { node, primaryKeys: [key], toNodeId: chance.pick(NODE_IDS.filter((each) => each !== node.nodeId)) };
   const operation = chance.pick(["askNode", "askNode", "transferRecords", "transferRecords", "deleteRecord"] as const);
+  // A forced move does as it is told, so the operator takes care.
+  const isStranger = SESSION_KEYS.includes(key) && !key.startsWith(stage.prefixOf(move.toNodeId) ?? "none");
+  if (operation === "transferRecords" && isStranger) return;
   await tenure.call(operation, operation === "deleteRecord" ? { primaryKey: key } : move);
 }
 
@@ -156,6 +161,13 @@ const recordSteps: Steps = {
   update: [
     4,
     onRecord("updateRecord", (server, chance, key) => ({ ...contentOf(chance), ...conditionsOf(server, chance, key) })),
+  ],
+  "keep, or stop keeping": [
+    1,
+    onRecord("updateRecord", (server, chance, key) => ({
+      keep: chance.odds(0.6),
+      ...conditionsOf(server, chance, key),
+    })),
   ],
   delete: [
     2,
@@ -204,7 +216,12 @@ const lockSteps: Steps = {
 
 const sessionSteps: Steps = {
   "hand a session over": [4, handOver],
-  "end a session": [1, ({ app }, chance) => app?.end(chance.pick(SESSION_KEYS))],
+  "end a session": [1, ({ app }, chance) => app?.end(sessionOn(app, chance))],
+  "serve a request": [8, ({ app }, chance) => void app?.serve(sessionOn(app, chance))],
+  "transfer one's own session": [
+    2,
+    ({ app, node }, chance) => app && node?.transferRecords([sessionOn(app, chance)], chance.pick(NODE_IDS)),
+  ],
   "move a session from outside": [2, (server, chance) => operate(server, chance, chance.pick(SESSION_KEYS))],
 };
 
@@ -216,7 +233,11 @@ export function drawWorkload(
 ): Step {
   const some = (steps: Steps, share: number) => Object.entries(steps).filter(() => chance.odds(share));
   const kept = some(recordSteps, chance.pick(focus ? [0, 0, 0.15] : [0.15, 0.4, 0.7, 1]));
-  const count: Step = (server) => request(server, chance.pick(SESSION_KEYS), chance.pick([0, 2000, undefined]));
+  const count: Step = (server) => {
+    const giveUp = new AbortController();
+    if (chance.odds(0.1)) server.machine.after(chance.between(1, 100), () => giveUp.abort());
+    return request(server, chance.pick(SESSION_KEYS), chance.pick([0, 2000, undefined]), giveUp.signal);
+  };
   if (focus === "locks") kept.push(...some(lockSteps, chance.pick([0.3, 0.6, 1])));
   if (focus === "sessions") kept.push(["count in a session", [12, count]], ...some(sessionSteps, 0.7));
   const urn = (kept.length > 0 ? kept : Object.entries(recordSteps)).flatMap(([name, [weight, step]]) =>

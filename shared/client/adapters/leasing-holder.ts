@@ -18,7 +18,7 @@ const RENEWALS_AT_ONCE = 16;
 const byHand: Keeper = { lost: () => null, isPolled: true };
 
 /** One of `Leasing`'s owners: a node ID, and the epoch under which it has its leases. */
-export class Owner {
+export class LeasingHolder {
   private readonly grants = new Map<string, Grant>();
   private readonly names = new Turns();
   private readonly joining = new Limiter(1);

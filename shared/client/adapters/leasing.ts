@@ -10,7 +10,7 @@ import { collect, pagesOf } from "../core/paging.ts";
 import { printsAs } from "../core/printing.ts";
 import { requireLeaseName } from "../locks/names.ts";
 import type { CallOptions } from "../transport/caller.ts";
-import { Owner } from "./leasing-holder.ts";
+import { LeasingHolder } from "./leasing-holder.ts";
 
 const MOST_OWNERS = 10_000;
 
@@ -47,11 +47,11 @@ export interface Leasing {
 
 export function createLeasing(context: Context, cluster: string): Leasing {
   const { caller } = context;
-  const owners = new LRUCache<string, Owner>({
+  const owners = new LRUCache<string, LeasingHolder>({
     max: MOST_OWNERS,
-    memoMethod: (nodeId) => new Owner(context, { cluster, nodeId }),
+    memoMethod: (nodeId) => new LeasingHolder(context, { cluster, nodeId }),
   });
-  const ownerOf = (nodeId: string): Owner => owners.memo(requireArgument("owner", id, nodeId));
+  const ownerOf = (nodeId: string): LeasingHolder => owners.memo(requireArgument("owner", id, nodeId));
   const read = (name: string, options?: CallOptions): Promise<Result<"getLease">> =>
     caller.call("getLease", { cluster, name }, callOptionsOf(options));
 

@@ -1,9 +1,9 @@
 /** Failure detection: a node reads its few neighbours at their deadlines, whatever the size of the fleet. */
-import { willPass } from "../../contract/errors.ts";
 import type { NodeInfo } from "../../contract/shapes.ts";
-import { Controller } from "../../runtime/controller.ts";
+import type { Controller } from "../../runtime/controller.ts";
 import { Countdown } from "../../runtime/countdown.ts";
 import type { Context } from "../core/context.ts";
+import { tending } from "../core/tending.ts";
 import type { Membership } from "./membership.ts";
 import { type Ring, WATCHERS } from "./ring.ts";
 import type { Roster } from "./roster.ts";
@@ -22,14 +22,8 @@ export class Lookout {
     private readonly ring: Ring,
     private readonly signal: AbortSignal,
   ) {
-    const { runtime, report } = context;
-    this.controller = new Controller(runtime, {
-      reconcile: () => this.look(),
-      backoff: { firstMs: 1000, everyMs: membership.input.heartbeatTimeoutMs / 3 },
-      onFailure: (error) => willPass(error) || report(error),
-      signal,
-      background: true,
-    });
+    const { runtime } = context;
+    this.controller = tending(context, signal, { firstMs: 1000, everyMs: 4000 }, () => this.look());
     roster.onChange(() => this.wake());
     membership.onChange((change) => {
       // After an outage every node is late, and is about to resume.

@@ -1,3 +1,4 @@
+import { setMaxListeners } from "node:events";
 import { hasCode, quote, TenureError, willPass } from "../../contract/errors.ts";
 import type { Load } from "../../contract/fleet-fields.ts";
 import { PROTOCOL } from "../../contract/limits.ts";
@@ -77,6 +78,7 @@ export class Membership implements Renewer {
     joined: Joined,
   ) {
     this.rhythm = { spanMs: input.heartbeatTimeoutMs };
+    setMaxListeners(0, this.stopped.signal);
     this.warningMs = Math.min(LONGEST_WARNING_MS, input.heartbeatTimeoutMs * WARNING_SHARE);
     this.recovery = new Controller(context.runtime, {
       reconcile: () => this.recover(),

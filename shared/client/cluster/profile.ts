@@ -1,15 +1,16 @@
 /** What a node tells its peers of itself: the work that it can take, and whether it is cordoned. */
-import { willPass } from "../../contract/errors.ts";
 import type { Runs } from "../../contract/fleet-fields.ts";
 import type { NodeRef } from "../../contract/shapes.ts";
-import { Controller } from "../../runtime/controller.ts";
+import type { Controller } from "../../runtime/controller.ts";
 import { Limiter } from "../../runtime/limiter.ts";
 import { inTime } from "../../runtime/signals.ts";
 import type { Context } from "../core/context.ts";
+import { tending } from "../core/tending.ts";
 import { type OwnCallOptions, priorities } from "../transport/caller.ts";
 import { isEviction, type Membership } from "./membership.ts";
 import type { Roster } from "./roster.ts";
 
+const BACKOFF = { firstMs: 160, everyMs: 5000 };
 /** How long a drain waits for its peers to be told of it. */
 const LONGEST_WITHDRAWAL_MS = 2000;
 
@@ -30,16 +31,9 @@ export class Profile {
     private readonly membership: Membership,
     private readonly roster: Roster,
   ) {
-    const { runtime, report } = context;
     const signal = membership.stopSignal;
     this.told = { node: membership.node, runs: "{}", viewId: 0 };
-    this.controller = new Controller(runtime, {
-      reconcile: () => membership.term.isRunning && this.publish({ signal }),
-      backoff: { firstMs: 160, everyMs: 5000 },
-      onFailure: (error) => willPass(error) || report(error),
-      signal,
-      background: true,
-    });
+    this.controller = tending(context, signal, BACKOFF, () => membership.term.isRunning && this.publish({ signal }));
     membership.onChange((change, reason) => {
       if (change === "fenced") this.wasEvicted = isEviction(reason);
       if (change === "joined") this.isCordoned ||= this.wasEvicted;

@@ -1,14 +1,14 @@
 /** What one node knows of its cluster's nodes. A node with no news makes no call for it. */
-import { willPass } from "../../contract/errors.ts";
 import { limits } from "../../contract/limits.ts";
 import type { Input } from "../../contract/operations.ts";
 import type { NodeInfo } from "../../contract/shapes.ts";
 import { canTakeWork } from "../../contract/standing.ts";
 import { chunksOf } from "../../runtime/concurrency.ts";
-import { Controller } from "../../runtime/controller.ts";
+import type { Controller } from "../../runtime/controller.ts";
 import { Countdown, Stopwatch } from "../../runtime/countdown.ts";
 import type { Context } from "../core/context.ts";
 import { pagesOf } from "../core/paging.ts";
+import { tending } from "../core/tending.ts";
 import type { OwnCallOptions } from "../transport/caller.ts";
 import type { Membership } from "./membership.ts";
 
@@ -20,6 +20,7 @@ const RELIST_MS_PER_NODE = 30_000;
 const SOONEST_RELIST_MS = 5 * 60_000;
 /** Up to this many, a listing is as cheap as reading the log. */
 const FEW_NODES = 16;
+const BACKOFF = { firstMs: 1000, everyMs: 10_000 };
 const FIRST_LISTING: OwnCallOptions = { attempts: 2, timeoutMs: 3000 };
 
 type Source = "log" | "read";
@@ -56,16 +57,9 @@ export class Roster {
     private readonly context: Context,
     private readonly membership: Membership,
   ) {
-    const { runtime, report } = context;
     const signal = membership.stopSignal;
-    this.clock = { now: 0, since: new Stopwatch(runtime) };
-    this.controller = new Controller(runtime, {
-      reconcile: () => this.ready.then(() => this.follow({ signal })),
-      backoff: { firstMs: 1000, everyMs: membership.input.heartbeatTimeoutMs },
-      onFailure: (error) => willPass(error) || report(error),
-      signal,
-      background: true,
-    });
+    this.clock = { now: 0, since: new Stopwatch(context.runtime) };
+    this.controller = tending(context, signal, BACKOFF, () => this.ready.then(() => this.follow({ signal })));
     membership.onBeat(() => membership.viewId > this.viewId && this.controller.queue());
     membership.onChange(() => this.controller.queue());
     this.ready = this.follow({ ...FIRST_LISTING, signal }).catch(() => {});

@@ -1,5 +1,6 @@
 /** A node's taking on of what it is given, or finds abandoned. */
 import { TenureError } from "../../contract/errors.ts";
+import type { Controller } from "../../runtime/controller.ts";
 import { Lookout } from "../cluster/lookout.ts";
 import type { Membership } from "../cluster/membership.ts";
 import type { Profile } from "../cluster/profile.ts";
@@ -7,9 +8,14 @@ import { Ring } from "../cluster/ring.ts";
 import type { Roster } from "../cluster/roster.ts";
 import type { Context } from "../core/context.ts";
 import { printsAs } from "../core/printing.ts";
+import { tending } from "../core/tending.ts";
 import type { OnAdopt, Reconciler } from "./reconciler.ts";
-import { keepRecounting } from "./recounter.ts";
 import { Sweeper } from "./sweeper.ts";
+
+/** The index lags, so a reason to list the node's own records is good for this many listings. */
+const RECOUNTS = 2;
+/** With no reason at all, to find what no notice told of. A record outlasts this by default. */
+const RECOUNT_EVERY_MS = 15 * 60_000;
 
 /** For `node.failover`. */
 export interface FailoverOptions {
@@ -31,7 +37,8 @@ export interface Failover {
 export class Adopter {
   private readonly lookout: Lookout;
   private readonly sweeper: Sweeper;
-  private readonly recount: () => void;
+  private readonly recounts: Controller;
+  private recountsLeft = 0;
   private failover: FailoverOptions | undefined;
 
   constructor(
@@ -45,13 +52,22 @@ export class Adopter {
     const ring = new Ring(membership, roster, profile);
     this.lookout = new Lookout(context, membership, roster, ring, signal);
     this.sweeper = new Sweeper({ context, membership, roster, ring, reconciler }, signal);
-    this.recount = keepRecounting(context, membership, ring, reconciler, signal);
+    const soonMs = membership.input.heartbeatTimeoutMs / 3;
+    this.recounts = tending(context, signal, { firstMs: soonMs, everyMs: 4 * soonMs }, async () => {
+      if (!reconciler.wantsAny) return;
+      if (!membership.term.isRunning) return this.recounts.queueIn(soonMs);
+      const asked = this.recountsLeft;
+      await reconciler.recount(signal, asked < RECOUNTS && ring.mayTake);
+      if (this.recountsLeft === asked) this.recountsLeft = Math.max(0, asked - 1);
+      this.recounts.queueIn(this.recountsLeft > 0 ? soonMs : RECOUNT_EVERY_MS * (1 - context.runtime.random() / 10));
+    });
   }
 
   /** What the node takes has changed, and so has its ring. Resolves once it has stopped looking for anything else. */
   wantAnew(): Promise<void> {
     this.lookout.wake();
-    this.recount();
+    this.recountsLeft = RECOUNTS;
+    this.recounts.queue();
     return this.sweeper.restart();
   }
 

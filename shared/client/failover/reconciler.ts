@@ -116,12 +116,10 @@ export class Reconciler implements OwnershipListener {
     const unlisted = new Set(this.known.keys());
     for await (const page of listOwned(this.context, node, signal)) {
       for (const { primaryKey } of page) unlisted.delete(primaryKey);
-      const earlier = page.filter((record) => (record.owner?.epoch ?? 0) < node.epoch && this.adopts(record));
-      if (alsoEarlier)
-        await this.adopt(
-          earlier.map(({ primaryKey }) => primaryKey),
-          signal,
-        );
+      const earlier = page.flatMap((record) =>
+        (record.owner?.epoch ?? 0) < node.epoch && this.adopts(record) ? record.primaryKey : [],
+      );
+      if (alsoEarlier) await this.adopt(earlier, signal);
       const waiting = page.filter(({ primaryKey }) => !this.holds.get(primaryKey) && !this.pending.has(primaryKey));
       for (const records of chunksOf(waiting, limits.batch))
         await this.pace(records.map((record) => this.run(record, {})));
@@ -223,9 +221,8 @@ export class Reconciler implements OwnershipListener {
   }
 
   private async pace(runs: Promise<void>[]): Promise<void> {
-    await inTime(this.context.runtime, { limitMs: BATCH_PATIENCE_MS, signal: this.signal }, Promise.all(runs)).catch(
-      () => {},
-    );
+    const limit = { limitMs: BATCH_PATIENCE_MS, signal: this.signal };
+    await inTime(this.context.runtime, limit, Promise.all(runs)).catch(() => {});
   }
 
   private readonly report = (error: unknown): void => {

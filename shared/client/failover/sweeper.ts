@@ -1,8 +1,8 @@
 /** Keeps a sweep going for each dead or silent node that this one is an heir of. */
-import { willPass } from "../../contract/errors.ts";
 import { departureOf } from "../../contract/standing.ts";
-import { Controller } from "../../runtime/controller.ts";
+import type { Controller } from "../../runtime/controller.ts";
 import { Limiter } from "../../runtime/limiter.ts";
+import { tending } from "../core/tending.ts";
 import { type Heir, isSettled, Sweep } from "./sweep.ts";
 
 /** A node that has just died comes first, so that it never waits behind those that went long ago. */
@@ -18,14 +18,10 @@ export class Sweeper {
     private readonly signal: AbortSignal,
   ) {
     const { context, membership, roster } = parts;
-    this.controller = new Controller(context.runtime, {
-      reconcile: (sweep) =>
-        sweep.look().catch((error: unknown) => sweep.stopped.signal.aborted || Promise.reject(error)),
-      backoff: { firstMs: 1500, everyMs: membership.input.heartbeatTimeoutMs },
-      onFailure: (error) => willPass(error) || context.report(error),
-      signal,
-      background: true,
-    });
+    const backoff = { firstMs: 1500, everyMs: membership.input.heartbeatTimeoutMs };
+    this.controller = tending(context, signal, backoff, (sweep) =>
+      sweep.look().catch((error: unknown) => sweep.stopped.signal.aborted || Promise.reject(error)),
+    );
     this.heir = { ...parts, controller: this.controller, places: new Limiter(SWEEPS_AT_ONCE) };
     roster.onChange(() => this.update());
     membership.onChange(() => this.update());

@@ -2,41 +2,18 @@ import { hasCode, quote, TenureError } from "../../contract/errors.ts";
 import type { Content, Sender } from "../../contract/fields.ts";
 import type { ClaimOutcome, NodeRef, OwnershipRecord } from "../../contract/shapes.ts";
 import { Stopwatch } from "../../runtime/countdown.ts";
-import type { Turns } from "../../runtime/limiter.ts";
 import { ended } from "../../runtime/signals.ts";
-import type { Context } from "../core/context.ts";
 import { cachedCall } from "../records/cached-call.ts";
 import { RenewedTerm, type Renewer, type Rhythm } from "../terms/renewed-term.ts";
 import { relyOn, type Term } from "../terms/term.ts";
 import { type CallOptions, type OwnCallOptions, ownOptions, priorities } from "../transport/caller.ts";
+import type { HoldBasis, Life } from "./basis.ts";
 import { HoldHandle, type Holding } from "./held-record.ts";
 
 /** How often a write is decided again because somebody else changed the record without taking it. */
 const CONFLICTS_TOLERATED = 8;
 
 const UPKEEP = ownOptions({ priority: priorities.upkeep });
-
-/** How long a hold's record is to live. */
-export interface Life {
-  /** Default: the deployment's. */
-  ttlMs?: number;
-  /** True keeps it from its first update on, and false has even a kept record expire. Left out, it stays as it is. */
-  keep?: boolean;
-}
-
-/** What the holds of one epoch and one life share. */
-export interface HoldBasis extends Life {
-  context: Context;
-  node: NodeRef;
-  ttlMs: number;
-  clockSkewMs: number;
-  holds: Map<string, Hold>;
-  turns: Turns;
-  /** Names the node as the sender of its next write. Call it in the key's turn. */
-  sender(node: NodeRef, keys: readonly string[]): Sender;
-  /** The record may still be this node's, although nothing holds it. `wasLost` if nobody meant that. */
-  onUnheld(primaryKey: string, wasLost: boolean): void;
-}
 
 /** The session that runs on a hold. It must stop with it, and has a say in its updates. */
 export interface HoldUser {
@@ -54,7 +31,7 @@ export interface Writing extends OwnCallOptions {
   idle?: true;
 }
 
-export function saysLost(error: unknown): boolean {
+function saysLost(error: unknown): boolean {
   return hasCode(error, "RECORD_NOT_FOUND", "NOT_OWNER", "NODE_FENCED");
 }
 
@@ -154,8 +131,8 @@ export class Hold implements Renewer, Holding {
     const { context, keep, node, sender } = this.basis;
     return this.updateAfterwards(content).catch(async (error: unknown) => {
       const { primaryKey, additionalKeys, ownerUris, attributes, sequence } = this.handle.record;
-      // It had yet to be kept, and ran out. The create needs a live epoch, from which nobody can have adopted it first.
       if (hasCode(error, "SUPERSEDED") || (this.wasDeleted && saysLost(error))) return true;
+      // It had yet to be kept, and ran out. The create needs a live epoch, from which nobody can have adopted it first.
       if (!hasCode(error, "RECORD_NOT_FOUND") || !keep || this.term.remainingMs > 0) throw error;
       const whole = { primaryKey, additionalKeys, ownerUris, attributes, sequence: sequence + 1, ...content };
       await cachedCall(context, "createRecord", { ...whole, keep, node, from: sender(node, [primaryKey]) }, UPKEEP);
@@ -165,11 +142,8 @@ export class Hold implements Renewer, Holding {
 
   /** No overlap: a write that gives the record this life is about to be sent, and its reply may never come. */
   expectLife(ttlMs: number): void {
-    const deadline = relyOn(
-      new Stopwatch(this.basis.context.runtime),
-      { now: 0, expiresAt: ttlMs },
-      this.basis.clockSkewMs,
-    );
+    const { context, clockSkewMs } = this.basis;
+    const deadline = relyOn(new Stopwatch(context.runtime), { now: 0, expiresAt: ttlMs }, clockSkewMs);
     if (deadline.remainingMs < this.term.remainingMs) this.term.confirm(deadline);
   }
 

@@ -11,8 +11,9 @@ import type { Context } from "../core/context.ts";
 import { cachedCall } from "../records/cached-call.ts";
 import type { Options } from "../records/results.ts";
 import type { CallOptions } from "../transport/caller.ts";
+import type { HoldBasis, Life } from "./basis.ts";
 import { HoldHandle, type NotHeld } from "./held-record.ts";
-import { Hold, type HoldBasis, type Life, type Writing } from "./hold.ts";
+import { Hold, type Writing } from "./hold.ts";
 
 /** With this many holds, first renewals are spread over the whole wait, so that a burst of claims does not come back. */
 const HOLDS_FOR_FULL_SPREAD = 1000;

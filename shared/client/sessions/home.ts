@@ -2,7 +2,7 @@ import type { Alarms } from "../../runtime/alarms.ts";
 import type { Limiter, Turns } from "../../runtime/limiter.ts";
 import type { Membership } from "../cluster/membership.ts";
 import type { Context } from "../core/context.ts";
-import type { Life } from "../holds/hold.ts";
+import type { Life } from "../holds/basis.ts";
 import type { Holds } from "../holds/holds.ts";
 import type { Session, SessionHooks } from "./hooks.ts";
 

@@ -3,7 +3,7 @@ import { willPass } from "../../contract/errors.ts";
 import type { PartitionSet } from "../../contract/fleet-fields.ts";
 import { limits } from "../../contract/limits.ts";
 import { chunksOf, failuresOf, mapConcurrently } from "../../runtime/concurrency.ts";
-import { Controller } from "../../runtime/controller.ts";
+import type { Controller } from "../../runtime/controller.ts";
 import { Countdown } from "../../runtime/countdown.ts";
 import { ended, onAbort } from "../../runtime/signals.ts";
 import type { Membership } from "../cluster/membership.ts";
@@ -11,6 +11,7 @@ import { sampleOf } from "../cluster/peers.ts";
 import type { Profile } from "../cluster/profile.ts";
 import type { Roster } from "../cluster/roster.ts";
 import type { Context } from "../core/context.ts";
+import { tending } from "../core/tending.ts";
 import { reservedName } from "../locks/names.ts";
 import { type Duty, dutyOf } from "./quota.ts";
 import { Singleton, type SingletonWorker } from "./singleton.ts";
@@ -59,14 +60,8 @@ export class Partitioner {
     readonly count: number,
     private readonly hooks: PartitionHooks,
   ) {
-    const { signal } = this.stopped;
-    this.controller = new Controller(host.context.runtime, {
-      reconcile: () => this.look(),
-      backoff: { firstMs: host.pollMs, everyMs: 2 * host.pollMs },
-      onFailure: (error) => willPass(error) || host.context.report(error),
-      signal,
-      background: true,
-    });
+    const backoff = { firstMs: host.pollMs, everyMs: 2 * host.pollMs };
+    this.controller = tending(host.context, this.stopped.signal, backoff, () => this.look());
   }
 
   get active(): number[] {

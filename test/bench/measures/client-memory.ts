@@ -38,7 +38,7 @@ async function holdMany(bench: Bench, nodeOptions: string, asSessions: boolean =
   await sleep(ttlMs * 0.4);
   const behind = await client.call("memory");
 
-  const heap = asSessions ? atMost(120) : under(150);
+  const heap = asSessions ? atMost(110) : under(150);
   heading(
     `memory: the real client with ${count} ${asSessions ? "sessions" : "held records"}, each with two additional keys`,
   );

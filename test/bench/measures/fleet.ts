@@ -50,6 +50,21 @@ export async function fleetFailover(bench: Bench): Promise<void> {
   note(METHOD);
 }
 
+export async function idleFailover(bench: Bench): Promise<void> {
+  const fleets = startFleets(bench);
+  const [running, idle] = bench.size([100, 100_000], [10, 100]);
+  const [none, many] = [
+    await fleets.call("failoverBesideIdle", running, 0),
+    await fleets.call("failoverBesideIdle", running, idle),
+  ];
+
+  heading(`idle-failover: a node with ${running} running sessions is killed, and three peers read for a minute`);
+  figure("items read, with no idle sessions", none.items, "");
+  figure(`items read, with ${idle} that it was the last owner of`, many.items, "", atMost(none.items));
+  figure("sessions that run afterwards", many.adopted, "", exactly(running));
+  note(METHOD);
+}
+
 export async function fleetBalance(bench: Bench): Promise<void> {
   const fleets = startFleets(bench);
   const [sessions, partitions, singletons] = bench.size([400, 256, 100], [80, 20, 5]);

@@ -106,6 +106,20 @@ const api = {
     return { ms: ms + 10_400, allItems: read.items / records, items: (read.items - idleItems) / records, fenced };
   }),
 
+  /** The items read from a node's death until its running sessions are adopted, and it has been tidied. */
+  failoverBesideIdle: inFleet(async (fleet, running: number, idle: number) => {
+    const { scheduler } = fleet;
+    const onSave = (session) => session.update({ attributes: { count: "1" } });
+    const [doomed, ...rest] = await start(fleet, 4, ({ node }) => ({ sessions: node.sessions({ onSave }) }));
+    await mapConcurrently(range(running), 16, (index) => doomed.sessions.run(`running-${index}`, onSave));
+    await doomed.sessions.run("idle", (session) => onSave(session).then(() => session.release()));
+    await scheduler.sleep(20 * SECOND_MS);
+    await fleet.copyRecord("idle", idle);
+    doomed.machine.isDead = true;
+    const { items } = await fleet.readDuring(() => scheduler.sleep(60 * SECOND_MS));
+    return { items, adopted: sum(rest.map(({ sessions }) => sessions.size)) };
+  }),
+
   /** Each session gets a request about every two seconds, at any server, which passes it on as a router would. */
   rebalance: inFleet(async (fleet, sessions: number) => {
     const { scheduler, chance } = fleet;

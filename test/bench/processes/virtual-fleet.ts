@@ -1,6 +1,10 @@
 /** Real clients on real handlers, in virtual time and with no faults. Everything is counted at the table. */
+import { marshall, unmarshall } from "@aws-sdk/util-dynamodb";
 import { createTenure, type Tenure } from "../../../shared/client/tenure.ts";
 import { Caller } from "../../../shared/client/transport/caller.ts";
+import { chunksOf } from "../../../shared/runtime/concurrency.ts";
+import { ownerEntry } from "../../../shared/server/store/owner-index.ts";
+import { recordKey } from "../../../shared/server/store/record-item.ts";
 import { Cloud, sdkIsWarm } from "../../simulation/cloud.ts";
 import type { Json } from "../../simulation/history.ts";
 import { Chance, Machine, Scheduler } from "../../simulation/scheduler.ts";
@@ -71,6 +75,21 @@ export class VirtualFleet {
     });
     tenure.on("error", (error) => this.cloud.bugs.push(error));
     return { tenure, machine, calls, listings };
+  }
+
+  /** Copies a stored record under other keys, with an entry in the owner index if it has one. Far quicker than a call for each. */
+  async copyRecord(primaryKey: string, count: number): Promise<void> {
+    const copy = async (): Promise<void> => {
+      const Key = marshall(recordKey(primaryKey));
+      const item = unmarshall((await this.tables.serve("GetItem", { TableName: "records", Key })).body.Item);
+      const keys = Array.from({ length: count }, (_, index) => recordKey(`${primaryKey}-${index}`).pk);
+      for (const pks of chunksOf(keys, 25)) {
+        const copies = pks.map((pk) => ({ ...item, pk, ...(item.ownerPk && ownerEntry("record", pk, item.owner)) }));
+        const records = copies.map((each) => ({ PutRequest: { Item: marshall(each) } }));
+        await this.tables.serve("BatchWriteItem", { RequestItems: { records } });
+      }
+    };
+    await new Promise((resolve, reject) => this.scheduler.after(0, () => copy().then(resolve, reject)));
   }
 
   /** What is read while `job` runs. */

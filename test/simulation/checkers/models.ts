@@ -16,6 +16,7 @@ export interface Operation extends Step, Told {
 type Expiry = [earliest: number, latest: number | null];
 
 const DEFAULT_TTL_MS = 60_000;
+const NEVER = Date.UTC(9999, 11, 31, 23, 59, 59);
 
 function expiryFrom({ call: { start }, end, clockErrorMs }: Operation, ttlMs: number): Expiry {
   return [start - clockErrorMs - 1 + ttlMs, Number.isFinite(end) ? end + clockErrorMs + ttlMs : null];
@@ -74,10 +75,20 @@ function isAsExpected(state: Stored, { expectedSequence, expectedRevision }: Jso
   );
 }
 
+/** A kept record stays so until it is told otherwise, and an update with no `ttlMs` shortens nothing. */
+function expiryAfter(found: RecordState, each: Operation): Expiry {
+  const { keep, ttlMs } = each.call.input;
+  const given = expiryFrom(each, ttlMs ?? DEFAULT_TTL_MS);
+  if (keep ?? found?.expiry[0] === NEVER) return [NEVER, NEVER];
+  if (!found || keep === false || ttlMs || each.call.operation !== "updateRecord") return given;
+  const [earliest, latest] = found.expiry;
+  return [Math.max(earliest, given[0]), latest && given[1] && Math.max(latest, given[1])];
+}
+
 /** What the write leaves, given what it found. */
 function written(found: RecordState, each: Operation): RecordState[] {
   const { operation, input } = each.call;
-  const expiry = expiryFrom(each, input.ttlMs ?? DEFAULT_TTL_MS);
+  const expiry = expiryAfter(found, each);
   const whole = { owner: nodeName(input.node), age: 0, content: contentOf(input), expiry };
   if (!found) {
     const mayCreate = /^(create|store|claim)/.test(operation) && each.code !== "RACE_WON_BY_THIS_NODE";

@@ -2,7 +2,8 @@
 import { type Belief, type Call, type Effect, type History, type Json, nodeName, type Violation } from "../history.ts";
 import { type Finding, groupBy, isRead, subjectOf, toldOf } from "./outcomes.ts";
 import { firstCome, permitsFit, ticketsLast } from "./queues.ts";
-import { cleanHandOver, endings, isOverride, ownWritesWait, told } from "./sessions.ts";
+import { endings, isOverride, ownWritesWait, told } from "./sessions.ts";
+import { cleanHandOver, kept, outageIsNoLoss } from "./state.ts";
 
 type Checker = (history: History) => Iterable<Finding>;
 
@@ -185,9 +186,9 @@ function* trueLookups(history: History): Iterable<Finding> {
       whole.flatMap((each) => each.result.records).filter((record) => record.primaryKey === key).length;
     for (const [key, effects] of byKey) {
       const last = effects.findLast((effect) => effect.at <= end);
-      const { keys, owner, expiresAt = 0 } = last?.after ?? {};
+      const { keys, owner, idle, expiresAt = 0 } = last?.after ?? {};
       const isSettled = last && last.at < start - history.indexLagMs - 1 && expiresAt > end + history.clockErrorMs;
-      if (isSettled && matches(keys, owner) && timesListed(key) !== 1)
+      if (isSettled && matches(keys, idle ? undefined : owner) && timesListed(key) !== 1)
         yield [last, `the listing up to #${id} had it ${timesListed(key)} times, although the index had caught up`];
     }
   }
@@ -240,6 +241,8 @@ const checkers: Record<string, Checker> = {
   ],
   "First come": firstCome,
   "Clean hand-over": cleanHandOver,
+  Kept: kept,
+  "Outage is no loss": outageIsNoLoss,
   Told: told,
 };
 

@@ -1,9 +1,10 @@
 import { expect, test } from "vitest";
 import { emptyHistory } from "../history.ts";
-import { cleanHandOver, ownWritesWait, told } from "./sessions.ts";
+import { ownWritesWait, told } from "./sessions.ts";
+import { cleanHandOver, kept, outageIsNoLoss } from "./state.ts";
 
 const node = { nodeId: "a", epoch: 1 };
-const historyOf = (parts) => ({ ...emptyHistory(), sessionKeys: ["k"], ...parts });
+const historyOf = (parts) => ({ ...emptyHistory(), sessionKeys: ["k"], areKept: true, ...parts });
 const stay = (parts = {}) => ({
   node: "a/1",
   key: "k",
@@ -13,6 +14,8 @@ const stay = (parts = {}) => ({
   loaded: 0,
   work: [],
   saves: [],
+  updates: [],
+  process: 1,
   ...parts,
 });
 const belief = (until) => ({ client: "a", kind: "record", key: "k", token: 1, from: 0, until });
@@ -26,7 +29,7 @@ const override = (until, times) =>
   historyOf({ calls: [endedBy("operator"), ...beats(times)], effects: [ending], beliefs: [belief(until)] });
 const work = [{ at: 10, count: 1, isAcknowledged: true }];
 const saves = [{ at: 20, done: { at: 30, count: 1 } }];
-const left = { at: 40, onPurpose: true, inDrain: false };
+const left = { at: 40, kind: "move", inDrain: false };
 
 test.for([
   [
@@ -48,6 +51,49 @@ test.for([
     "an arrival that misses the save",
     cleanHandOver,
     [1, 0].map((loaded) => historyOf({ stays: [stay({ saves }), stay({ at: 50, loaded })] })),
+  ],
+  [
+    "a save that lands on later work",
+    cleanHandOver,
+    [35, 25].map((at) =>
+      historyOf({ stays: [stay({ saves, work: [{ at: 22, count: 2 }], updates: [{ at, count: 2 }] })] }),
+    ),
+  ],
+  [
+    "a drain that hides a failed save",
+    cleanHandOver,
+    [["k"], []].map((unsaved) =>
+      historyOf({
+        stays: [stay({ work, saves: [{ at: 20 }], left: { ...left, inDrain: true } })],
+        drains: [{ node: "a/1", at: 15, unsaved }],
+      }),
+    ),
+  ],
+  [
+    "a stored session that begins afresh with no delete",
+    kept,
+    [[{ ...ending, at: 40, after: { revision: 2 } }], []].map((effects) =>
+      historyOf({ effects, stays: [stay({ saves }), stay({ at: 50, token: 3, life: "new" })] }),
+    ),
+  ],
+  [
+    "an outage with no save, unless the process was paused",
+    outageIsNoLoss,
+    [true, false].map((wasPaused) =>
+      historyOf({ stays: [stay({ work, wasPaused, left: { ...left, kind: "outage" } })] }),
+    ),
+  ],
+  [
+    "an outage whose last save is forgotten",
+    outageIsNoLoss,
+    [1, 0].map((loaded) =>
+      historyOf({
+        stays: [
+          stay({ work, saves: [{ at: 20, asked: 1 }], left: { ...left, kind: "outage" } }),
+          stay({ at: 50, loaded }),
+        ],
+      }),
+    ),
   ],
   ["a calm node that is told late", told, [2900, 3100].map((until) => override(until, [500, 1500, 2500]))],
   ["the same, though not one that was cut off", told, [[500], [500, 1500, 2500]].map((times) => override(9000, times))],

@@ -38,31 +38,6 @@ export function* ownWritesWait(history: History): Iterable<Finding> {
   }
 }
 
-export function* cleanHandOver({ stays, failedRequests, effects }: History): Iterable<Finding> {
-  for (const { key, message } of failedRequests) yield [{ kind: "record", key }, `in a calm deploy: ${message}`];
-  for (const stay of stays) {
-    const subject = { kind: "record" as const, key: stay.key };
-    const acknowledged = Math.max(stay.loaded, ...stay.work.map((work) => (work.isAcknowledged ? work.count : 0)));
-    const last = stay.saves.at(-1);
-    // A drain goes ahead once it has tried, and failed, to save all the work that there will be.
-    const gaveUp = stay.left?.inDrain && last && !last.done && stay.work.every(({ at }) => at <= last.at);
-    const saved = Math.max(stay.loaded, ...stay.saves.map(({ done }) => done?.count ?? 0));
-    if (stay.left?.onPurpose && !stay.wasEnded && !gaveUp && acknowledged > saved)
-      yield [subject, `${stay.node} let it go on purpose with ${acknowledged} acknowledged, and ${saved} saved`];
-
-    // A stray claim can land after a delete, and so begin a new session with an old one's attributes.
-    const isDelete = ({ key, after }: Effect) =>
-      key === stay.key && (after?.revision ?? 0) < stay.token && !after?.token;
-    const deletedAt = effects.findLast((effect) => effect.after && isDelete(effect))?.after?.revision ?? 0;
-    const earlier = stays
-      .filter(({ key, life, token }) => key === stay.key && life === stay.life && token > deletedAt)
-      .flatMap(({ saves }) => saves);
-    const newest = earlier.findLast(({ done }) => done && done.at < stay.at)?.done;
-    if (newest && stay.loaded < newest.count)
-      yield [subject, `${stay.node} loaded ${stay.loaded}, after ${newest.count} had been saved`];
-  }
-}
-
 /** Whether the node heartbeat twice in that time, had all its calls answered at once, and did not begin to leave. */
 function wasCalm({ calls, departures }: History, node: string | undefined, from: number) {
   const [nodeId] = node?.split("/") ?? [];
