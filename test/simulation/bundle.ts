@@ -2,7 +2,7 @@ import { mkdirSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
-import type { Guard } from "./guards.ts";
+import type { Guard } from "./guard.ts";
 
 const root = fileURLToPath(new URL("../..", import.meta.url));
 // Beneath node_modules, so that the bundle finds the packages.

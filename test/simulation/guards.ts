@@ -1,14 +1,6 @@
-/** Guards of the product's, each with the edit that removes it, and a seed that is known to notice. */
-
-export interface Guard {
-  name: string;
-  /** File under `shared/`, the text to find there, and what to put in its place. */
-  edits: [file: string, find: string, replacement: string][];
-  /** Tried first. A change to the product can move it, and the search then goes on from seed 1. */
-  seed: number;
-  /** The search passes over the seeds that do not run this. */
-  needs?: "sessions" | "rebalance" | "partitions" | "locks";
-}
+/** The guards that the simulation is shown to need. */
+import type { Guard } from "./guard.ts";
+import { sessionGuards } from "./session-guards.ts";
 
 export const guards: Guard[] = [
   {
@@ -76,7 +68,7 @@ export const guards: Guard[] = [
       ["server/rules/records/linking.ts", "await writeLinks(call.records, call.deadline, set);", ""],
       [
         "server/rules/records/linking.ts",
-        "onApplied: hasSameKeys ? undefined : (item) => discard(call, item.dropped)",
+        "onApplied: same ? expireOld : (item) => discard(call, item.dropped)",
         "onApplied: () => bestEffort(call, writeLinks(call.records, call.deadline, set))",
       ],
     ],
@@ -141,7 +133,7 @@ export const guards: Guard[] = [
   },
   {
     name: "the wall clock in a countdown",
-    edits: [["runtime/countdown.ts", "wall - this.wall, ", ""]],
+    edits: [["runtime/countdown.ts", "this.clock.now() - this.wall, ", ""]],
     seed: 17,
   },
   {
@@ -184,87 +176,6 @@ export const guards: Guard[] = [
     seed: 3,
   },
   {
-    name: "the gate that keeps work out of a hand-over",
-    edits: [
-      [
-        "client/sessions/local-session.ts",
-        " && this.state === running && this.closures === 0;",
-        " && this.state === running;",
-      ],
-    ],
-    seed: 6,
-    needs: "sessions",
-  },
-  {
-    name: "the wait for work in flight",
-    edits: [["client/sessions/local-session.ts", "() => !this.traffic.hasWork, graceMs", "() => true, graceMs"]],
-    seed: 6,
-    needs: "sessions",
-  },
-  {
-    name: "the failed save that stops a hand-over",
-    edits: [
-      ["client/handover/hand-overs.ts", "await (parting ? saved.catch(report) : saved);", "await saved.catch(report);"],
-    ],
-    seed: 11,
-    needs: "sessions",
-  },
-  {
-    name: "the end of a paused session that a drain has given up on",
-    edits: [["client/sessions/local-session.ts", "this.hasParted ||= insists;", ""]],
-    seed: 1604,
-    needs: "sessions",
-  },
-  {
-    name: "the notice of what was given",
-    edits: [
-      [
-        "server/rules/records/telling.ts",
-        "return listens(receiver) && !isSameNode(from, nodeRefOf(receiver));",
-        "return false;",
-      ],
-    ],
-    seed: 15,
-    needs: "sessions",
-  },
-  {
-    name: "the notice of what was taken",
-    edits: [
-      [
-        "server/rules/records/telling.ts",
-        "return owner?.turn !== undefined && !isSameNode(from, owner);",
-        "return false;",
-      ],
-    ],
-    seed: 12,
-    needs: "sessions",
-  },
-  {
-    name: "the notice of what was asked",
-    edits: [["server/rules/records/notices.ts", 'await tell(call, node, { kind: "record", subjects, toNodeId });', ""]],
-    seed: 32,
-    needs: "sessions",
-  },
-  {
-    name: "the second look at a hold that was lost",
-    edits: [
-      [
-        "client/failover/reconciler.ts",
-        'if (why === "lost") this.look(key, { again: why });',
-        'if (why === "lost") return;',
-      ],
-      ["client/sessions/directory.ts", "if (local.wasLost) this.fleet.reconciler.look(key, { runner: this });", ""],
-    ],
-    seed: 2,
-    needs: "sessions",
-  },
-  {
-    name: "the retry of a failed onArrive",
-    edits: [["client/sessions/local-session.ts", "        return isGone();\n      }", "        return true;\n      }"]],
-    seed: 32,
-    needs: "sessions",
-  },
-  {
     name: "a partition's signal before its release",
     edits: [
       [
@@ -284,7 +195,7 @@ export const guards: Guard[] = [
   },
   {
     name: "the rebalancer's rule against a move that would be undone",
-    edits: [["client/sessions/rebalancer.ts", "(count + moves) / weight > (left - moves) / own.weight", "false"]],
+    edits: [["client/sessions/rebalancer.ts", "(count + moves) / share > (left - moves) / own.share", "false"]],
     seed: 6,
     needs: "rebalance",
   },
@@ -358,4 +269,5 @@ export const guards: Guard[] = [
     seed: 94,
     needs: "locks",
   },
+  ...sessionGuards,
 ];

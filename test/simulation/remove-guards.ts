@@ -3,7 +3,8 @@ import { availableParallelism } from "node:os";
 import { Command } from "commander";
 import type { Totals } from "./batch.ts";
 import { bundleWorker } from "./bundle.ts";
-import { type Guard, guards } from "./guards.ts";
+import type { Guard } from "./guard.ts";
+import { guards } from "./guards.ts";
 import { range, runSeeds } from "./pool.ts";
 import { Simulation } from "./run.ts";
 

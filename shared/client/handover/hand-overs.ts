@@ -118,6 +118,8 @@ export class HandOvers {
       this.context.report(error);
     };
     const letGo = async (): Promise<void> => {
+      // An eviction's drain can outlast its epoch, and must leave the next one's records alone.
+      if (this.departure !== departure) return;
       try {
         if (departure.beforeTransfer) await this.beforeTransfer(key, departure).catch(onUnsaved);
         await this.sendToAnyPeer(move, thing, departure);

@@ -1,0 +1,182 @@
+/** The guards of a session's life and state. */
+import type { Guard } from "./guard.ts";
+
+export const sessionGuards: Guard[] = [
+  {
+    name: "the gate that keeps work out of a hand-over",
+    edits: [
+      [
+        "client/sessions/lifecycle.ts",
+        'state === "running" ? "open" : state === "quiescing" ? "quiescing" : "shut"',
+        'state === "loading" ? "shut" : "open"',
+      ],
+    ],
+    seed: 2,
+    needs: "sessions",
+  },
+  {
+    name: "the wait for work in flight",
+    edits: [["client/sessions/lifecycle.ts", "if (!this.gate.isQuiet) await", "if (false) await"]],
+    seed: 2,
+    needs: "sessions",
+  },
+  {
+    name: "the way in for work that other work has started",
+    edits: [
+      [
+        "client/sessions/gate.ts",
+        'if (work.gate.mode === "quiescing") return true;',
+        'if (work.gate.mode === "quiescing") return false;',
+      ],
+    ],
+    seed: 2,
+    needs: "sessions",
+  },
+  {
+    name: "the wait for a handler whose client has hung up",
+    edits: [
+      ["http/served.ts", "if (response.writableEnded || !work.isInFlight) work.finish();", "if (true) work.finish();"],
+    ],
+    seed: 2,
+    needs: "sessions",
+  },
+  {
+    name: "the reply that is cut off with its work",
+    edits: [["http/served.ts", "work.onCut = () => response.writableEnded || response.destroy();", ""]],
+    seed: 2,
+    needs: "sessions",
+  },
+  {
+    name: "the failed save that stops a hand-over",
+    edits: [
+      [
+        "client/sessions/lifecycle.ts",
+        ".catch(onUnsaved) : attempt());",
+        ".catch(onUnsaved) : attempt().catch(() => {}));",
+      ],
+    ],
+    seed: 2,
+    needs: "sessions",
+  },
+  {
+    name: "the refusal of a save whose time is up",
+    edits: [["client/sessions/saver.ts", 'current.state === "failed")', "false)"]],
+    seed: 2,
+    needs: "sessions",
+  },
+  {
+    name: "the save before a node's own transfer",
+    edits: [["client/fleet.ts", "if (sessions.size === 0) return", "if (true) return"]],
+    seed: 2,
+    needs: "sessions",
+  },
+  {
+    name: "the list of what a drain could not save",
+    edits: [["client/handover/hand-overs.ts", "departure.unsaved.add(key);", ""]],
+    seed: 2,
+    needs: "sessions",
+  },
+  {
+    name: "the drain of a node that is evicted",
+    edits: [["client/cluster/membership.ts", "await this.onEvicted?.().catch(this.context.report);", ""]],
+    seed: 2,
+    needs: "sessions",
+  },
+  {
+    name: "the receiver that runs the prefix",
+    edits: [["contract/placement.ts", 'if (!sessions && thing.kind === "session") return undefined;', ""]],
+    seed: 2,
+    needs: "sessions",
+  },
+  {
+    name: "the keeping of a session that has stored",
+    edits: [["client/holds/hold.ts", "(kept || (keep && content !== undefined))", "false"]],
+    seed: 2,
+    needs: "sessions",
+  },
+  {
+    name: "the kept record that no ttlMs shortens",
+    edits: [["server/rules/records/life.ts", "now + ttlMs : NEVER - 1", "now + ttlMs : NEVER"]],
+    seed: 2,
+    needs: "sessions",
+  },
+  {
+    name: "a kept record's links, which have no TTL",
+    edits: [["server/store/links.ts", "set.until === NEVER ? {} :", "set.until === NEVER ? { ttl: 1 } :"]],
+    seed: 2,
+    needs: "sessions",
+  },
+  {
+    name: "the save as a term runs out",
+    edits: [["client/sessions/directory.ts", "if (!membership.isFading || member.state", "if (true || member.state"]],
+    seed: 2,
+    needs: "sessions",
+  },
+  {
+    name: "the sending of the last save after an outage",
+    edits: [["client/sessions/lifecycle.ts", 'this.isDirty && this.saver ? "unsent" : "gone"', '"gone"']],
+    seed: 2,
+    needs: "sessions",
+  },
+  {
+    name: "the token that the last save needs",
+    edits: [["client/holds/hold.ts", "if (current.owner?.token !== this.handle.token) throw this.lost();", ""]],
+    seed: 2,
+    needs: "sessions",
+  },
+  {
+    name: "the record that is created again after a long outage",
+    edits: [["client/holds/hold.ts", "|| !keep || this.term.remainingMs > 0) throw error;", "|| true) throw error;"]],
+    seed: 2,
+    needs: "sessions",
+  },
+  {
+    name: "the notice of what was given",
+    edits: [
+      [
+        "server/rules/records/telling.ts",
+        "return listens(receiver) && !isSameNode(from, nodeRefOf(receiver));",
+        "return false;",
+      ],
+    ],
+    seed: 15,
+    needs: "sessions",
+  },
+  {
+    name: "the notice of what was taken",
+    edits: [
+      [
+        "server/rules/records/telling.ts",
+        "return owner?.turn !== undefined && !isSameNode(from, owner);",
+        "return false;",
+      ],
+    ],
+    seed: 12,
+    needs: "sessions",
+  },
+  {
+    name: "the notice of what was asked",
+    edits: [["server/rules/records/notices.ts", 'await tell(call, node, { kind: "record", subjects, toNodeId });', ""]],
+    seed: 32,
+    needs: "sessions",
+  },
+  {
+    name: "the second look at a hold that was lost",
+    edits: [
+      [
+        "client/failover/reconciler.ts",
+        'if (why === "lost") this.look(key, { again: why });',
+        'if (why === "lost") return;',
+      ],
+      ["client/sessions/directory.ts", "if (!hold.wasEnded) this.reconciler.look(hold.key);", ""],
+    ],
+    seed: 2,
+    needs: "sessions",
+  },
+  {
+    name: "the retry of a failed onArrive",
+    edits: [["client/sessions/directory.ts", "      throw error;\n    });", "    });"]],
+    seed: 2,
+    needs: "sessions",
+  },
+];
