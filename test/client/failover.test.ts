@@ -163,7 +163,7 @@ describe("drain", () => {
 
       const drained = await a.node.drain({ beforeTransfer: (hold) => hold.update({ attributes: { saved: "yes" } }) });
       expect([drained, tally(stillHeld), a.machine.timers.size]).toEqual([
-        { transferred: 7, remaining: 0 },
+        { transferred: 7, remaining: 0, unsaved: [] },
         { false: 6 },
         0,
       ]);
@@ -191,7 +191,11 @@ describe("drain", () => {
     const { node, errors } = await fleet.member("a");
     const hold = await node.holdRecord("k");
     const drained = await node.drain({ beforeTransfer: () => Promise.reject(new Error("not saved")) });
-    expect([drained, hold.isHeld, errors[0].message]).toEqual([{ transferred: 0, remaining: 1 }, false, "not saved"]);
+    expect([drained, hold.isHeld, errors[0].message]).toEqual([
+      { transferred: 0, remaining: 1, unsaved: ["k"] },
+      false,
+      "not saved",
+    ]);
   });
 
   test("No overlap: a claim that was on its way when the drain began gives no hold", async ({ fleet }) => {

@@ -80,7 +80,7 @@ test("the last save never overwrites a node that took the session, and its loss 
   await b.sessions.run("k", (session) => session.update({ attributes: { count: "100" } }));
   await fleet.advance(2 * TIMEOUT_MS);
   expect((await b.node.retrieveRecord("k"))?.attributes).toEqual({ count: "100" });
-  expect(a.errors.map(({ message }) => message)).toEqual([expect.stringContaining('onSave of "k" failed')]);
+  expect(a.errors.map(({ message }) => message)).toEqual([expect.stringContaining('last save of "k"')]);
 });
 
 test("nor does it bring back a session that was ended meanwhile", async ({ fleet }) => {

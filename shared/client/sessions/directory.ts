@@ -1,6 +1,6 @@
 /** The sessions of one `node.sessions` that are on this node. It starts them, and keeps each one's life moving. */
 import { LRUCache } from "lru-cache";
-import { quote, TenureError } from "../../contract/errors.ts";
+import { isRefusal, quote, TenureError, willPass } from "../../contract/errors.ts";
 import type { OwnershipRecord } from "../../contract/shapes.ts";
 import { Alarms } from "../../runtime/alarms.ts";
 import { Controller } from "../../runtime/controller.ts";
@@ -168,6 +168,7 @@ export class Directory implements Runner, Home<Lifecycle> {
     const { key } = member.hold;
     await member.reconcile().catch((error: unknown) => {
       if (member.state === "gone") return;
+      if (member.isWaitingOutOutage && !willPass(error) && !isRefusal(error)) this.context.report(error);
       const offers = this.offers.get(key) ?? 0;
       const patienceMs = Math.min(LONGEST_PATIENCE_MS, FIRST_PATIENCE_MS * 2 ** offers);
       const known = this.failures.get(member)?.patience;

@@ -4,7 +4,8 @@
  *   loading → running → quiescing → saving → moving | idle → gone
  *   and, in an outage, → paused → loading, or → unsent → gone
  */
-import { hasCode, isOutage } from "../../contract/errors.ts";
+import { isDeepStrictEqual } from "node:util";
+import { hasCode, isOutage, isRefusal, quote, TenureError } from "../../contract/errors.ts";
 import type { Content } from "../../contract/fields.ts";
 import type { Alarm, Sleeper } from "../../runtime/alarms.ts";
 import { Countdown } from "../../runtime/countdown.ts";
@@ -240,14 +241,12 @@ export class Lifecycle implements HoldUser, Gated, Running, Sleeper {
     const unsent = this.saver?.unsent;
     const isSuspended = !membership.term.isRunning && membership.isCurrent(this.session.record.owner);
     if (this.state !== "unsent" || (unsent && isSuspended)) return;
-    try {
-      if (unsent) await saves.run(() => this.hold.storeAfterwards(unsent));
-      else if (failure) throw failure;
-      this.isDirty = false;
-    } catch (error) {
-      if (unsent && isOutage(error)) throw error;
-      context.report(error === failure ? error : hookFailure("onSave", this.hold.key, error));
-    }
+    const { key, record } = this.session;
+    const refusal = (error: unknown): unknown => (isRefusal(error) ? error : Promise.reject(error));
+    const cause = unsent && (await saves.run(() => this.hold.storeAfterwards(unsent)).then(() => {}, refusal));
+    this.isDirty = unsent ? cause !== undefined && !isDeepStrictEqual({ ...record, ...unsent }, record) : !!failure;
+    const message = `the last save of ${quote(key)} before an outage was lost: somebody else has had the session since`;
+    if (this.isDirty) context.report(unsent ? new TenureError("NOT_OWNER", message, { cause }) : failure);
     this.drop("outage");
   }
 
