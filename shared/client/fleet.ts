@@ -13,7 +13,7 @@ import { Profile } from "./cluster/profile.ts";
 import { Roster } from "./cluster/roster.ts";
 import type { Context } from "./core/context.ts";
 import type { Calls } from "./core/paging.ts";
-import { Adopter, type Failover, type FailoverOptions } from "./failover/failover.ts";
+import { type Failover, type FailoverOptions, Failovers } from "./failover/failover.ts";
 import { Reconciler } from "./failover/reconciler.ts";
 import { Drain, type Drained, type DrainOptions } from "./handover/drain.ts";
 import { HandOvers } from "./handover/hand-overs.ts";
@@ -35,7 +35,7 @@ export class Fleet {
   private readonly peers: Peers;
   private readonly handOvers: HandOvers;
   private readonly reconciler: Reconciler;
-  private readonly adopter: Adopter;
+  private readonly failovers: Failovers;
   /** Aborts when the node begins to leave. */
   private readonly stopped = new AbortController();
 
@@ -53,12 +53,12 @@ export class Fleet {
     this.peers = new Peers(context, membership, this.roster);
     this.handOvers = new HandOvers(context, membership, this.holds, this.writes, directories, this.peers);
     this.reconciler = new Reconciler(context, membership, this.roster, this.holds, directories, signal);
-    this.adopter = new Adopter(context, membership, this.roster, this.profile, this.reconciler, signal);
+    this.failovers = new Failovers(context, membership, this.roster, this.profile, this.reconciler, signal);
     membership.measureLoad = () => ({ records: this.holds.size, sessions: directories.map(({ load }) => load) });
     membership.onEvicted = () => this.drain(true, Promise.resolve()).drained;
     membership.onChange((change) => {
       if (change !== "joined" || signal.aborted) return;
-      this.handOvers.departure = undefined;
+      this.handOvers.leaving = undefined;
       this.holds.closedBy = undefined;
     });
   }
@@ -83,7 +83,7 @@ export class Fleet {
     profile.set({
       sessions: directories.map(({ prefix, settings }) => ({ prefix, weight: settings.rebalance?.weight })),
     });
-    void this.adopter.wantAnew();
+    void this.failovers.wantAnew();
     const parts = { context, membership, roster, profile, handOvers, signal: this.stopped.signal };
     if (settings.rebalance) directory.givenAway = new Rebalancer(parts, directory, settings.rebalance);
     return sessionsOf(directory, new Seeker(directory, handOvers, peers, profile), handOvers);
@@ -91,13 +91,13 @@ export class Fleet {
 
   startFailover(options: FailoverOptions): Failover {
     this.requireOpen();
-    return this.adopter.startFailover(options);
+    return this.failovers.startFailover(options);
   }
 
   /** Takes on nothing more. */
   stop(): Promise<void> {
     this.stopped.abort(ended(LEAVING));
-    return this.adopter.wantAnew();
+    return this.failovers.wantAnew();
   }
 
   /** Saves every session and, if it `transfers`, gives every record away. `saved` settles first, when no save is left to make. */
@@ -116,7 +116,7 @@ export class Fleet {
   ): { saved: Promise<void>; drained: Promise<Drained> } {
     const { context, membership, holds, handOvers } = this;
     const drain = new Drain({ context, membership, handOvers }, transfers, announced, beforeTransfer);
-    handOvers.departure = drain;
+    handOvers.leaving = drain;
     holds.closedBy = new TenureError("UNAVAILABLE", LEAVING);
     this.peers.forget();
     // What it holds goes first, since a listing can be throttled.

@@ -13,17 +13,17 @@ beforeAll(async () => {
 });
 afterAll(() => stack.close());
 
-async function pair(cluster: string, options = {}) {
+async function pair(cluster: string, options = {}, onB = options) {
   const tenure = connect({ url: stack.url, cluster }).on("error", () => {});
   onTestFinished(() => tenure.close());
-  const serve = async (nodeId) => counters(await tenure.join({ nodeId, heartbeatTimeoutMs: 6000 }), options);
+  const serve = async (nodeId, options) => counters(await tenure.join({ nodeId, heartbeatTimeoutMs: 6000 }), options);
   const move = async (...args) => {
     const [stdout, stderr] = [new PassThrough(), new PassThrough()];
     const surroundings = { stdin: () => new PassThrough(), stdout, stderr, env: { TENURE_URL: stack.url } };
     const code = await runProgram(["move", "--cluster", cluster, "--json", "--to", "b", ...args], surroundings);
     return { code, report: JSON.parse(stdout.read()), stderr: String(stderr.read()) };
   };
-  return { a: await serve("a"), b: await serve("b"), move };
+  return { a: await serve("a", options), b: await serve("b", onB), move };
 }
 
 test("a live owner saves its sessions and hands them over, and the receiver runs them", async () => {
@@ -44,4 +44,15 @@ test("a session that cannot be saved stays, until --force takes it and its owner
   expect(a.counts()).toEqual({ s1: 1 });
   expect((await move("s1", "--force")).report.transferred).toEqual(["s1"]);
   await until("both to be told", () => a.sessions.size === 0 && b.sessions.size === 1);
+});
+
+test("a session is not sent to a node that does not run its prefix, even by force", async () => {
+  const { a, move } = await pair("unfit", { prefix: "room" }, { prefix: "call" });
+  await a.sessions.run("room", (session) => session.update({ attributes: {} }));
+  const { code, report } = await move("room", "--force");
+  expect({ code, report, onA: a.sessions.size }).toMatchObject({
+    code: 5,
+    report: { failed: [{ code: "CANNOT_RUN" }] },
+    onA: 1,
+  });
 });

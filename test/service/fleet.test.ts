@@ -118,3 +118,14 @@ test("once a dead node is tidied, every item but the view counter has a TTL, and
     lasting: ["#view"],
   });
 });
+
+test("a node that is leaving is given nothing", async ({ world }) => {
+  const [a, b] = [await world.join("a"), await world.join("b")];
+  await world.call("createRecord", { primaryKey: "k", node: a });
+  await world.call("updateNode", { node: b, runs: { leaving: true } });
+  expect(await world.codeOf("transferRecords", { primaryKeys: ["k"], node: a, toNodeId: "b" })).toBe("NODE_FENCED");
+});
+
+test("a client that needs a later protocol is told to deploy first", async ({ world }) => {
+  expect((await world.fail("joinCluster", { nodeId: "a", protocol: 3 })).message).toContain("deploy Tenure first");
+});

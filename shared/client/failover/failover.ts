@@ -34,7 +34,7 @@ export interface Failover {
   stop(): Promise<void>;
 }
 
-export class Adopter {
+export class Failovers {
   private readonly lookout: Lookout;
   private readonly sweeper: Sweeper;
   private readonly recounts: Controller;

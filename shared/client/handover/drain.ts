@@ -7,7 +7,7 @@ import type { Context } from "../core/context.ts";
 import { collect } from "../core/paging.ts";
 import type { HeldRecord } from "../holds/held-record.ts";
 import { listOwned } from "../records/listings.ts";
-import type { Departure, HandOvers } from "./hand-overs.ts";
+import type { HandOvers, Leaving } from "./hand-overs.ts";
 
 /** The index lags, and a peer can give this node more, so what is left is listed and sent again. */
 const ROUNDS = 3;
@@ -31,7 +31,7 @@ export interface Drained {
   unsaved: string[];
 }
 
-export class Drain implements Departure {
+export class Drain implements Leaving {
   readonly transferred = new Set<string>();
   readonly remaining = new Set<string>();
   readonly unsaved = new Set<string>();

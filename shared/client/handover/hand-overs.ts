@@ -13,7 +13,7 @@ import type { HeldRecord } from "../holds/held-record.ts";
 import type { Holds } from "../holds/holds.ts";
 import { type HandOverMessage, publishHandOver } from "../transport/diagnostics.ts";
 import { Pacer } from "./pacer.ts";
-import { type Exit, type Runner, runnerOf } from "./runner.ts";
+import { type Runner, runnerOf, type WayOut } from "./runner.ts";
 import { Transfers } from "./transfers.ts";
 
 export const DEFAULT_GRACE_MS = 10_000;
@@ -22,7 +22,7 @@ const FORWARDING_MS = 5000;
 const RECEIVERS_TRIED = 3;
 
 /** How a node that is leaving disposes of its records, and what has become of them so far. */
-export interface Departure {
+export interface Leaving {
   /** False leaves each record to be adopted. */
   readonly transfers: boolean;
   beforeTransfer?(hold: HeldRecord): unknown;
@@ -38,7 +38,7 @@ type Transferred = Result<"transferRecords">["results"];
 
 export class HandOvers {
   /** Set while the node is giving up everything. */
-  departure: Departure | undefined;
+  leaving: Leaving | undefined;
   private readonly transfers: Transfers;
   private readonly pacer: Pacer;
   private readonly sent = new Map<string, { record: OwnershipRecord; life: Countdown }>();
@@ -55,7 +55,7 @@ export class HandOvers {
     this.pacer = new Pacer(context.runtime);
     this.transfers = new Transfers(membership, writes);
     membership.onNews(({ asked }) => {
-      for (const { primaryKeys, toNodeId } of this.departure ? [] : asked)
+      for (const { primaryKeys, toNodeId } of this.leaving ? [] : asked)
         this.doAsAsked(primaryKeys, toNodeId).catch(context.report);
     });
   }
@@ -110,19 +110,19 @@ export class HandOvers {
   }
 
   /** For a node that is leaving: the record goes whether or not it could be saved. */
-  giveUp(key: string, departure: Departure, isKept?: boolean): Promise<void> {
+  giveUp(key: string, leaving: Leaving, isKept?: boolean): Promise<void> {
     const move: Move = { key, reason: "drained" };
     const thing = this.thingOf(key, isKept);
     const onUnsaved = (error: unknown): void => {
-      departure.unsaved.add(key);
+      leaving.unsaved.add(key);
       this.context.report(error);
     };
     const letGo = async (): Promise<void> => {
       // An eviction's drain can outlast its epoch, and must leave the next one's records alone.
-      if (this.departure !== departure) return;
+      if (this.leaving !== leaving) return;
       try {
-        if (departure.beforeTransfer) await this.beforeTransfer(key, departure).catch(onUnsaved);
-        await this.sendToAnyPeer(move, thing, departure);
+        if (leaving.beforeTransfer) await this.beforeTransfer(key, leaving).catch(onUnsaved);
+        await this.sendToAnyPeer(move, thing, leaving);
       } finally {
         this.holds.get(key)?.end();
       }
@@ -142,7 +142,7 @@ export class HandOvers {
     for (const key of primaryKeys) this.handOverTo(key, receiver, "moved").catch(unlessGone);
   }
 
-  private async move<T>(move: Move, exit: Exit<T>): Promise<T> {
+  private async move<T>(move: Move, exit: WayOut<T>): Promise<T> {
     const { key } = move;
     const slot = await this.pacer.enter();
     const before = this.moves.get(key);
@@ -177,24 +177,24 @@ export class HandOvers {
     return record;
   }
 
-  private beforeTransfer(key: string, departure: Departure): Promise<void> {
+  private beforeTransfer(key: string, leaving: Leaving): Promise<void> {
     const { runtime, caller } = this.context;
     const attempt = async (): Promise<unknown> => {
       const hold = this.holds.get(key);
-      return hold && departure.beforeTransfer?.(hold.handle);
+      return hold && leaving.beforeTransfer?.(hold.handle);
     };
     const deadline = Countdown.start(runtime, DEFAULT_GRACE_MS);
     return retrying(runtime, deadline, attempt, (error) => isOutage(error) && caller.isOpen);
   }
 
-  private async sendToAnyPeer(move: Move, thing: Thing, departure: Departure): Promise<void> {
+  private async sendToAnyPeer(move: Move, thing: Thing, leaving: Leaving): Promise<void> {
     const { membership, peers } = this;
     const { key } = move;
-    if (!departure.transferred.has(key)) departure.remaining.add(key);
-    if (departure.transfers) await departure.announced;
+    if (!leaving.transferred.has(key)) leaving.remaining.add(key);
+    if (leaving.transfers) await leaving.announced;
     for (
       let tries = 0;
-      departure.transfers && tries < RECEIVERS_TRIED && membership.isCurrent(membership.node);
+      leaving.transfers && tries < RECEIVERS_TRIED && membership.isCurrent(membership.node);
       tries++
     ) {
       const peer = await peers.next(thing);
@@ -202,10 +202,10 @@ export class HandOvers {
       try {
         const record = await this.send(move, peer.nodeId);
         if (record && this.runners.length > 0) this.remember(record);
-        departure.transferred.add(key);
-        return void departure.remaining.delete(key);
+        leaving.transferred.add(key);
+        return void leaving.remaining.delete(key);
       } catch (error) {
-        if (hasCode(error, "NOT_OWNER", "RECORD_NOT_FOUND")) return void departure.remaining.delete(key);
+        if (hasCode(error, "NOT_OWNER", "RECORD_NOT_FOUND")) return void leaving.remaining.delete(key);
         if (!willPass(error)) throw error;
         peers.forget();
       }

@@ -2,7 +2,7 @@
 import type { OwnershipRecord } from "../../contract/shapes.ts";
 
 /** A reason for a session to stop and be saved, and what is then to become of it. */
-export interface Exit<T> {
+export interface WayOut<T> {
   readonly kind: "move" | "idle" | "outage";
   /** Whether the reason has gone away. */
   isOff?(): boolean;
@@ -15,7 +15,7 @@ export interface Exit<T> {
 export interface Running {
   /** Its hold ended in an outage, and it has state that is not stored. Nothing else may start or adopt its key. */
   readonly isWaitingOutOutage: boolean;
-  leave<T>(exit: Exit<T>): Promise<T>;
+  leave<T>(exit: WayOut<T>): Promise<T>;
 }
 
 export interface Runner {

@@ -11,7 +11,7 @@ import type { Alarm, Sleeper } from "../../runtime/alarms.ts";
 import { Countdown } from "../../runtime/countdown.ts";
 import { ended } from "../../runtime/signals.ts";
 import { retrying } from "../../runtime/watcher.ts";
-import type { Exit, Running } from "../handover/runner.ts";
+import type { Running, WayOut } from "../handover/runner.ts";
 import type { Hold, HoldUser } from "../holds/hold.ts";
 import type { CallOptions } from "../transport/caller.ts";
 import { Gate, type Gated } from "./gate.ts";
@@ -72,7 +72,7 @@ export class Lifecycle implements HoldUser, Gated, Running, Sleeper {
   }
 
   /** The one way out. Clean hand-over: work stops, then the session is saved, and only then is it let go. */
-  leave<T>(exit: Exit<T>): Promise<T> {
+  leave<T>(exit: WayOut<T>): Promise<T> {
     return this.home.exitTurns.for(this.hold.key).run(async () => {
       this.isLeaving = true;
       try {
@@ -178,7 +178,7 @@ export class Lifecycle implements HoldUser, Gated, Running, Sleeper {
     if (isHeld && !this.isLeaving) this.become("running");
   }
 
-  private async quiesce(exit: Exit<unknown>): Promise<void> {
+  private async quiesce(exit: WayOut<unknown>): Promise<void> {
     const { context, membership, settings } = this.home;
     if (!this.isHeld || exit.isOff?.()) return;
     this.become("quiescing");
@@ -197,7 +197,7 @@ export class Lifecycle implements HoldUser, Gated, Running, Sleeper {
     this.hold.interrupt(ended("the session is being handed over"));
   }
 
-  private async save({ isOff, onUnsaved }: Exit<unknown>): Promise<void> {
+  private async save({ isOff, onUnsaved }: WayOut<unknown>): Promise<void> {
     const { context, membership, settings, saves } = this.home;
     const grace = Countdown.start(context.runtime, settings.graceMs);
     const attempt = async (): Promise<void> => {

@@ -7,7 +7,7 @@ import { abortable } from "../../runtime/signals.ts";
 import { backingOff, Watcher } from "../../runtime/watcher.ts";
 import type { Peers } from "../cluster/peers.ts";
 import type { Profile } from "../cluster/profile.ts";
-import type { Departure, HandOvers } from "../handover/hand-overs.ts";
+import type { HandOvers, Leaving } from "../handover/hand-overs.ts";
 import { Hold } from "../holds/hold.ts";
 import type { Claim, HoldOptions } from "../holds/holds.ts";
 import { cachedCall } from "../records/cached-call.ts";
@@ -134,10 +134,10 @@ export class Seeker {
   /** Work that comes together shares one search. */
   private search(primaryKey: string, create: NewSession): Promise<Whereabouts> {
     const id = `${create ? "+" : "-"}${primaryKey}`;
-    const { departure } = this.handOvers;
+    const { leaving } = this.handOvers;
     const content = { ...(typeof create === "object" && create), ttlMs: this.directory.settings.life.ttlMs };
     const search: Search = { claim: create ? "claimRecord" : "tryAdoptRecord", primaryKey, content };
-    const begin = (): Promise<Whereabouts> => (departure ? this.claimForPeer(search, departure) : this.claim(search));
+    const begin = (): Promise<Whereabouts> => (leaving ? this.claimForPeer(search, leaving) : this.claim(search));
     const found = this.searches.get(id) ?? begin().finally(() => this.searches.delete(id));
     this.searches.set(id, found);
     return found;
@@ -153,7 +153,7 @@ export class Seeker {
       if (!isSameNode(record?.owner, membership.node)) return record;
     }
     const found = await holds.hold(claim, primaryKey, content, settings.life.keep).catch((error: unknown) => {
-      if (this.handOvers.departure) return "again" as const;
+      if (this.handOvers.leaving) return "again" as const;
       throw error;
     });
     if (found instanceof Hold) return this.directory.welcome(found) ?? "later";
@@ -167,7 +167,7 @@ export class Seeker {
   }
 
   /** A node that is leaving starts no session. It has a peer take it. */
-  private async claimForPeer(search: Search, departure: Departure): Promise<Whereabouts> {
+  private async claimForPeer(search: Search, leaving: Leaving): Promise<Whereabouts> {
     const { claim, primaryKey } = search;
     const { context, membership } = this.directory;
     const sent = this.handOvers.whereSent(primaryKey);
@@ -177,9 +177,9 @@ export class Seeker {
       ? await this.claimOnBehalf(peer, search)
       : (await cachedCall(context, "retrieveRecord", { primaryKey })).record;
     if (record ? !isSameNode(record.owner, membership.node) : claim === "tryAdoptRecord") return record;
-    if (record && departure.transfers && membership.isCurrent(record.owner)) {
-      await this.handOvers.giveUp(primaryKey, departure);
-      if (!departure.remaining.has(primaryKey)) return "again";
+    if (record && leaving.transfers && membership.isCurrent(record.owner)) {
+      await this.handOvers.giveUp(primaryKey, leaving);
+      if (!leaving.remaining.has(primaryKey)) return "again";
     }
     if (peer) return "later";
     throw new TenureError("UNAVAILABLE", `the node is leaving, and no other has taken ${quote(primaryKey)}`);
