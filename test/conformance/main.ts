@@ -7,7 +7,7 @@ import { run } from "./programs.ts";
 async function checkUnderRuntimeClient(vitestArgs: string[]): Promise<void> {
   const { node, client } = await installRuntimeClient();
   const env = { ...process.env, LAMBDA_NODE: node, LAMBDA_RUNTIME_CLIENT: client };
-  const args = ["run", "--config", "test/conformance/runtime.config.ts", ...vitestArgs];
+  const args = ["run", "--project", "runtime-client", "--reporter", "verbose", ...vitestArgs];
   await run("the check under aws-lambda-ric", "vitest", args, { env });
 }
 

@@ -15,7 +15,7 @@ export async function checkOnMoto(vitestArgs: string[]): Promise<void> {
   });
   const proxy = await startSerialProxy(await endpointIn(moto.stderr as Readable));
   try {
-    const args = ["run", "--config", "test/conformance/moto.config.ts", ...vitestArgs];
+    const args = ["run", "--project", "moto", ...vitestArgs];
     await run("the suite on moto", "vitest", args, { env: { ...process.env, DYNAMODB_ENDPOINT: proxy.endpoint } });
   } finally {
     proxy.close();
