@@ -22,6 +22,8 @@ export function buildCommonJs(dist: string): void {
     bundle: true,
     packages: "external",
     platform: "node",
+    // Without `module`, so that `#aws` is the installed SDK, and not the copy for bundlers.
+    conditions: [],
     format: "cjs",
     supported: { "dynamic-import": false },
   });

@@ -28,5 +28,5 @@ const ui = join(dist, "infra", "tools", "ui");
 writeFileSync(join(ui, "page.json"), JSON.stringify(await pageFiles()));
 renameSync(join(ui, "prebuilt.js"), join(ui, "assets.js"));
 
-buildCommonJs(dist);
 buildSdkForBundlers(dist);
+buildCommonJs(dist);

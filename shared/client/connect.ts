@@ -1,41 +1,19 @@
-import { Agent } from "node:http";
 import * as z from "zod/mini";
-import { id, isObject } from "../contract/fields.ts";
+import { TenureError } from "../contract/errors.ts";
+import { isObject } from "../contract/fields.ts";
 import { parseFields } from "../contract/parse.ts";
 import { isLoopback } from "../runtime/network.ts";
-import { type ClientOptions, clientOptionRules } from "./options.ts";
+import { type ClientOptions, clientOptionRules, type ValidClientOptions } from "./options.ts";
 import { createTenure, type Tenure } from "./tenure.ts";
 import { Caller } from "./transport/caller.ts";
-import { HttpTransport } from "./transport/http.ts";
-import { areCredentials, CREDENTIALS_RULE, type CredentialSource, Signer } from "./transport/signer.ts";
-
-export interface AwsOptions {
-  /** Default: the one in the URL, or else `AWS_REGION`. */
-  region?: string;
-  /** Default: the usual AWS credential chain. */
-  credentials?: CredentialSource;
-  /** The profile of the shared AWS files for that chain to use. Default: `AWS_PROFILE`. */
-  profile?: string;
-  /** Makes the connections, for example through a proxy. Closing the client destroys it. */
-  agent?: Agent;
-}
+import { gatewayApi, HttpTransport } from "./transport/http.ts";
+import { type AwsOptions, awsOptionRules, Signer } from "./transport/signer.ts";
 
 /** For `connect`, over HTTP. */
 export interface ConnectOptions extends ClientOptions, AwsOptions {
   /** Default: `TENURE_URL`. On loopback, calls are unsigned unless `credentials` are given. */
   url?: string | URL;
 }
-
-const credentials = z.custom<CredentialSource>((value) => typeof value === "function" || areCredentials(value), {
-  error: `${CREDENTIALS_RULE}, or be a function that gives them`,
-});
-
-export const awsOptionRules = {
-  region: z.optional(id),
-  credentials: z.optional(credentials),
-  profile: z.optional(id),
-  agent: z.optional(z.instanceof(Agent, { error: "must be an http.Agent" })),
-};
 
 export function urlRule(hint: string): z.ZodMiniURL {
   return z.url({ protocol: /^https?$/, error: `must be a URL such as http://127.0.0.1:4600${hint}` });
@@ -59,7 +37,13 @@ export function connect(options: ConnectOptions = {}): Tenure {
     : options;
   const valid = parseFields("connect", connectOptions, given);
   const url = new URL(valid.url);
-  const signer =
-    isLoopback(url) && !(valid.credentials ?? valid.profile) ? undefined : new Signer(url, valid.runtime, valid);
-  return createTenure(new Caller(new HttpTransport(url, signer, valid.agent), valid), valid);
+  const signer = isLoopback(url) && !(valid.credentials ?? valid.profile) ? undefined : signerFor(url, valid);
+  return createTenure(new Caller(new HttpTransport(gatewayApi(url, signer), valid.agent), valid), valid);
+}
+
+function signerFor({ host }: URL, options: AwsOptions & ValidClientOptions): Signer {
+  const inHost = /\.execute-api\.([\w-]+)\./.exec(host)?.[1];
+  const region = options.region ?? inHost ?? (process.env.AWS_REGION || process.env.AWS_DEFAULT_REGION);
+  if (!region) throw new TenureError("INVALID_INPUT", `region is required to sign for ${host}; or set AWS_REGION`);
+  return new Signer("execute-api", options.runtime, { ...options, region });
 }

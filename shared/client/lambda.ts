@@ -2,11 +2,13 @@
 import * as z from "zod/mini";
 import { id } from "../contract/fields.ts";
 import { parseFields } from "../contract/parse.ts";
-import { type AwsOptions, awsOptionRules, urlRule } from "./connect.ts";
+import { urlRule } from "./connect.ts";
 import { type ClientOptions, clientOptionRules } from "./options.ts";
 import { createTenure, type Tenure } from "./tenure.ts";
 import { Caller } from "./transport/caller.ts";
-import { LambdaTransport } from "./transport/lambda.ts";
+import { HttpTransport } from "./transport/http.ts";
+import { invokeApi } from "./transport/lambda.ts";
+import { type AwsOptions, awsOptionRules } from "./transport/signer.ts";
 
 export * from "./exports.ts";
 
@@ -32,10 +34,6 @@ const connectOptions = z.object({
  * const tenure = connect({ namePrefix: "tenure", region: "eu-west-2" });
  */
 export function connect(options: ConnectOptions = {}): Tenure {
-  const { cluster, timeoutMs, cacheSize, runtime, ...settings } = parseFields("connect", connectOptions, options);
-  return createTenure(new Caller(new LambdaTransport(settings), { runtime, timeoutMs }), {
-    cluster,
-    cacheSize,
-    runtime,
-  });
+  const valid = parseFields("connect", connectOptions, options);
+  return createTenure(new Caller(new HttpTransport(invokeApi(valid, valid.runtime), valid.agent), valid), valid);
 }

@@ -1,15 +1,18 @@
 import { createHash, createHmac } from "node:crypto";
 import { once } from "node:events";
-import { createServer, type IncomingMessage } from "node:http";
+import { writeFileSync } from "node:fs";
+import { Agent, createServer, type IncomingMessage } from "node:http";
 import type { AddressInfo } from "node:net";
 import { buffer } from "node:stream/consumers";
+import { InvokeCommand, LambdaClient } from "@aws-sdk/client-lambda";
 import { SignatureV4 } from "@smithy/signature-v4";
 import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { type ConnectOptions, connect } from "../../shared/client/index.ts";
 import { connect as connectDirectly } from "../../shared/client/lambda.ts";
-import { HttpTransport } from "../../shared/client/transport/http.ts";
+import { gatewayApi, HttpTransport } from "../../shared/client/transport/http.ts";
 import { type Credentials, Signer } from "../../shared/client/transport/signer.ts";
 import { systemRuntime } from "../../shared/runtime/runtime.ts";
+import { temporaryFolder } from "../support/processes.ts";
 
 const region = "eu-west-2";
 const keys = { accessKeyId: "AKIDEXAMPLE", secretAccessKey: "not/a+secret" };
@@ -128,10 +131,9 @@ test.for(["/prod", "/prod/", "/$default", "/a b/é"])("the stage path %s is kept
   expect(requests[0]?.url).toBe(`${encodeURI(stage.replace(/\/$/, ""))}/v1/retrieveRecord`);
 });
 
-test("the default chain finds credentials and the Region in the environment", async () => {
+test("the default chain finds credentials in the environment", async () => {
   const env = {
     AWS_PROFILE: undefined,
-    AWS_REGION: region,
     AWS_ACCESS_KEY_ID: session.accessKeyId,
     AWS_SECRET_ACCESS_KEY: session.secretAccessKey,
     AWS_SESSION_TOKEN: session.sessionToken,
@@ -139,14 +141,89 @@ test("the default chain finds credentials and the Region in the environment", as
   for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value);
   const url = new URL((await gateway(session)).url);
   // Put together here, since `connect` does not use the chain on loopback.
-  const transport = new HttpTransport(url, new Signer(url, systemRuntime, {}));
+  const transport = new HttpTransport(gatewayApi(url, new Signer("execute-api", systemRuntime, { region })));
   expect(await transport.send("getConfig", "{}", new AbortController().signal)).toMatchObject({ ok: true });
 });
 
-test("the Region comes from the gateway's host name, and is asked for if there is none", async () => {
-  const url = new URL("https://abc.execute-api.ap-south-1.amazonaws.com/v1/getConfig");
-  const { authorization } = await new Signer(url, systemRuntime, { credentials: keys }).headersFor(url, "{}");
-  expect(authorization).toContain("/ap-south-1/execute-api/");
+/** The first request of a client, which its agent keeps from leaving the process. */
+function firstRequest(send: (agent: Agent) => Promise<unknown>) {
+  return new Promise<{ url: string; scope?: string }>((resolve, reject) => {
+    function addRequest(request) {
+      const scope = /\/\d{8}\/(.*)\/aws4_request/.exec(request.getHeader("authorization"))?.[1];
+      resolve({ url: `https://${request.getHeader("host")}${request.path}`, scope });
+      request.emit("error", new Error("not sent"));
+    }
+    send(Object.assign(new Agent(), { protocol: "https:", defaultPort: 443, addRequest })).catch(reject);
+  });
+}
+
+function firstCall(open: typeof connect | typeof connectDirectly, options: object) {
+  return firstRequest((agent) => {
+    const tenure = open({ credentials: keys, agent, ...options });
+    onTestFinished(() => tenure.close());
+    return tenure.retrieveRecord("k");
+  });
+}
+
+describe("a direct invoke", () => {
+  function configure(env: object, file = "") {
+    const AWS_CONFIG_FILE = `${temporaryFolder()}/config`;
+    writeFileSync(AWS_CONFIG_FILE, file);
+    const unset = { AWS_ENDPOINT_URL: undefined, AWS_REGION: undefined, AWS_PROFILE: undefined };
+    const files = { AWS_CONFIG_FILE, AWS_SHARED_CREDENTIALS_FILE: AWS_CONFIG_FILE };
+    for (const [name, value] of Object.entries({ ...unset, ...files, ...env })) vi.stubEnv(name, value);
+  }
+
+  test.for([
+    ...["us-gov-west-1", "cn-north-1", "eusc-de-east-1", "us-iso-east-1", "xx-new-1"].map((region) => ({ region })),
+    { env: { AWS_REGION: region } },
+    { env: { AWS_PROFILE: "ops" } },
+    { profile: "ops" },
+    { profile: "ops", env: { AWS_REGION: region } },
+    { profile: "strict" },
+    { env: { AWS_PROFILE: "private" } },
+    { region, env: { AWS_USE_FIPS_ENDPOINT: "true" } },
+    { region: "cn-north-1", env: { AWS_USE_DUALSTACK_ENDPOINT: "true" } },
+    { region, env: { AWS_ENDPOINT_URL: "https://all.test" } },
+    { region, env: { AWS_ENDPOINT_URL: "https://all.test", AWS_ENDPOINT_URL_LAMBDA: "https://lambda.test" } },
+    { region, endpoint: "https://given.test:8443/under", env: { AWS_ENDPOINT_URL: "https://all.test" } },
+  ])("goes where the AWS SDK's does, with %j", async ({ env = {}, ...options }) => {
+    const profiles = [
+      "[profile ops]\nregion = ap-south-1",
+      "[profile strict]\nregion = us-east-2\nuse_fips_endpoint = true",
+      "[profile private]\nregion = us-east-2\nendpoint_url = https://private.test",
+    ];
+    configure(env, profiles.join("\n"));
+    const expected = await firstRequest((httpsAgent) => {
+      const requestHandler = { httpsAgent };
+      const sdk = new LambdaClient({ ...options, credentials: { ...keys }, maxAttempts: 1, requestHandler });
+      return sdk.send(new InvokeCommand({ FunctionName: "tenure-reader" }));
+    });
+    expect(expected.scope).toMatch(/\/lambda$/);
+    expect(await firstCall(connectDirectly, options)).toEqual(expected);
+  });
+
+  test("signs a name that is an ARN", async () => {
+    const { url: endpoint, requests } = await gateway(keys);
+    const namePrefix = "arn:aws:lambda:eu-west-2:123456789012:function:tenure";
+    expect(await connectDirectly({ endpoint, namePrefix, region, credentials: keys }).retrieveRecord("k")).toBeNull();
+    expect(requests[0]?.url).toContain("%3Afunction%3Atenure-reader/");
+  });
+
+  test.for([undefined, "elsewhere.test/"])("is not sent with the Region %s", async (region) => {
+    configure({});
+    await expect(firstCall(connectDirectly, { region })).rejects.toMatchObject({
+      code: "INVALID_INPUT",
+      message: expect.stringContaining("region is required"),
+    });
+  });
+});
+
+test("the Region comes from the gateway's host name, or the environment, and is asked for if there is none", async () => {
+  vi.stubEnv("AWS_REGION", region);
+  const scopeAt = async (url: string) => (await firstCall(connect, { url })).scope;
+  expect(await scopeAt("https://abc.execute-api.ap-south-1.test")).toBe("ap-south-1/execute-api");
+  expect(await scopeAt("https://tenure.test")).toBe(`${region}/execute-api`);
   for (const name of ["AWS_REGION", "AWS_DEFAULT_REGION"]) vi.stubEnv(name, undefined);
   expect(() => connect({ url: "https://tenure.example" })).toThrow("region is required");
 });

@@ -10,7 +10,6 @@ import { startLocalStack } from "../../infra/local/stack.ts";
 import { type ClientOptions, connect, type JoinOptions } from "../../shared/client/index.ts";
 import { connect as connectDirectly } from "../../shared/client/lambda.ts";
 import { HttpTransport } from "../../shared/client/transport/http.ts";
-import { LambdaTransport } from "../../shared/client/transport/lambda.ts";
 import { type Runtime, systemRuntime } from "../../shared/runtime/runtime.ts";
 import { deleteTables } from "../../shared/server/store/provision.ts";
 import { TestClock } from "./clock.ts";
@@ -67,7 +66,7 @@ async function createFleet(isDirect: boolean) {
   const members: { wire: Wire; machine: Machine; tenure: ReturnType<typeof connect> }[] = [];
 
   let sending = 0;
-  const prototype = (isDirect ? LambdaTransport : HttpTransport).prototype;
+  const { prototype } = HttpTransport;
   const { send } = prototype;
   const spy = vi.spyOn(prototype, "send").mockImplementation(function (this: never, ...call) {
     sending++;
@@ -190,7 +189,7 @@ function testOver(isDirect: boolean) {
 export const httpTest = testOver(false);
 export const directTest = testOver(true);
 
-/** One suite for both transports. */
+/** For what the two ways of calling could do differently. Above the transport, the client cannot tell them apart. */
 export function bothTransports(define: (test: typeof httpTest) => void) {
   describe("over HTTP", () => define(httpTest));
   describe("by direct invoke", () => define(directTest));

@@ -48,7 +48,6 @@ export async function runProgram(args: readonly string[], surroundings: Surround
     .option("--timeout <duration>", "for each call, with retries (default: 15s; a batch 60s)", duration("100ms", "1h"))
     .addHelpText("after", `${EXAMPLES}\n${EXIT_CODES}`);
   const session = new Session(program, args, surroundings);
-  program.hook("preAction", () => session.prepare());
   program.addCommand(devCommand().addHelpText("after", examples("tenure dev --port 4700 --data /tmp/tenure")));
   for (const make of [
     checkCommand,

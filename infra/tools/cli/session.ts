@@ -2,6 +2,7 @@ import type { Readable } from "node:stream";
 import type { Command } from "commander";
 import { HttpsProxyAgent } from "https-proxy-agent";
 import { connect, type Tenure } from "../../../shared/client/index.ts";
+import { connect as connectDirectly } from "../../../shared/client/lambda.ts";
 import { Failure } from "../operator/failure.ts";
 import { Output, type Stream } from "./output.ts";
 import type { Inheritance } from "./run/inheritance.ts";
@@ -30,7 +31,6 @@ export class Session {
   readonly output: Output;
   exitCode = 0;
   private readonly clients: Tenure[] = [];
-  private invoker: typeof import("../../../shared/client/lambda.ts") | undefined;
 
   constructor(
     private readonly program: Command,
@@ -56,10 +56,9 @@ export class Session {
     this.program.setOptionValue("json", true);
   }
 
-  /** Loaded only when it is asked for, since the AWS SDK would double the time that any other use takes to start. */
-  async prepare(): Promise<void> {
+  private get isDirect(): boolean {
     const { namePrefix, endpoint } = this.program.opts<Place>();
-    if ((namePrefix ?? endpoint) !== undefined) this.invoker = await import("../../../shared/client/lambda.ts");
+    return (namePrefix ?? endpoint) !== undefined;
   }
 
   /** Where calls go, for people to read. */
@@ -70,13 +69,13 @@ export class Session {
       region,
       endpoint,
     } = this.program.opts<Place>();
-    return this.invoker ? [`${namePrefix}-*`, endpoint ?? region].filter(Boolean).join(" at ") : String(url);
+    return this.isDirect ? [`${namePrefix}-*`, endpoint ?? region].filter(Boolean).join(" at ") : String(url);
   }
 
   connect(): Tenure {
     const { url = this.surroundings.env.TENURE_URL, namePrefix, endpoint, ...flags } = this.program.opts<Place>();
     const { region, profile, proxy, timeout: timeoutMs } = flags;
-    if (!url && !this.invoker) {
+    if (!url && !this.isDirect) {
       const example = "For `tenure dev` it is http://127.0.0.1:4600. For direct invoke, give --name-prefix";
       throw new Failure("USAGE", `the service's URL is missing: give --url URL, or set TENURE_URL. ${example}`);
     }
@@ -85,7 +84,7 @@ export class Session {
       throw new Failure("USAGE", "--proxy must be a URL such as http://proxy.internal:3128");
     const agent = proxy === undefined ? undefined : new HttpsProxyAgent(proxy, { keepAlive: true });
     const options = { cluster: this.cluster, timeoutMs, region, profile, agent };
-    const tenure = this.invoker?.connect({ namePrefix, endpoint, ...options }) ?? connect({ url, ...options });
+    const tenure = this.isDirect ? connectDirectly({ namePrefix, endpoint, ...options }) : connect({ url, ...options });
     this.clients.push(tenure);
     return tenure;
   }

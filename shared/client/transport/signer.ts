@@ -1,7 +1,8 @@
-import type { Agent } from "node:http";
+import { Agent } from "node:http";
 import { AwsV4Signer } from "aws4fetch";
+import * as z from "zod/mini";
 import { TenureError } from "../../contract/errors.ts";
-import { isObject } from "../../contract/fields.ts";
+import { id, isObject } from "../../contract/fields.ts";
 import type { Clock } from "../../runtime/runtime.ts";
 import { noCredentials } from "./transport.ts";
 
@@ -15,67 +16,72 @@ export interface Credentials {
 /** A function is called for every request, so it should cache, as the AWS SDK's providers do. */
 export type CredentialSource = Credentials | (() => Promise<Credentials>);
 
-export const CREDENTIALS_RULE = "must have an accessKeyId and a secretAccessKey, as text with no spaces or line breaks";
+export interface AwsOptions {
+  /** Default: the one in the URL, or else `AWS_REGION`. By direct invoke, the profile's comes next. */
+  region?: string;
+  /** Default: the usual AWS credential chain. */
+  credentials?: CredentialSource;
+  /** The profile of the shared AWS files for that chain to use. Default: `AWS_PROFILE`. */
+  profile?: string;
+  /** Makes the connections, for example through a proxy. Closing the client destroys it. */
+  agent?: Agent;
+}
+
+const CREDENTIALS_RULE = "must have an accessKeyId and a secretAccessKey, as text with no spaces or line breaks";
 
 /** Checked before signing, since the error for a bad header would quote the token. */
-export function areCredentials(value: unknown): value is Credentials {
+function areCredentials(value: unknown): value is Credentials {
   if (!isObject(value)) return false;
   const parts = [value.accessKeyId, value.secretAccessKey, ...(value.sessionToken ? [value.sessionToken] : [])];
   return parts.every((part) => typeof part === "string" && /^[!-~]+$/.test(part));
 }
 
+const credentials = z.custom<CredentialSource>((value) => typeof value === "function" || areCredentials(value), {
+  error: `${CREDENTIALS_RULE}, or be a function that gives them`,
+});
+
+export const awsOptionRules = {
+  region: z.optional(id),
+  credentials: z.optional(credentials),
+  profile: z.optional(id),
+  agent: z.optional(z.instanceof(Agent, { error: "must be an http.Agent" })),
+};
+
 /** So many lookups must fail in a row before a client that has never had credentials is taken to have none. */
 const LOOKUPS_BEFORE_GIVING_UP = 3;
-
-/** The SDK's chain gives one and the same error when there are no credentials, and when their endpoint is slow to answer. */
-export class CredentialFinder {
-  private hasFound = false;
-  private failures = 0;
-  /** Calls that wait for one lookup share its error. */
-  #lastFailure: unknown;
-
-  async find(source: () => Promise<unknown>): Promise<Credentials> {
-    const found = await source().catch((cause: unknown) => {
-      if (cause !== this.#lastFailure) this.failures++;
-      this.#lastFailure = cause;
-      throw noCredentials(cause, this.hasFound || this.failures < LOOKUPS_BEFORE_GIVING_UP);
-    });
-    if (!areCredentials(found)) throw new TenureError("INVALID_INPUT", `credentials ${CREDENTIALS_RULE}`);
-    this.hasFound = true;
-    return found;
-  }
-}
 
 /** AWS refuses a signature that is five minutes out. */
 const TOLERATED_CLOCK_ERROR_MS = 4 * 60_000;
 
-/** Signs requests to API Gateway with SigV4. */
+/** Signs requests with SigV4. */
 export class Signer {
-  private readonly region: string;
-  private readonly finder = new CredentialFinder();
-  readonly #chain: { profile?: string; clientConfig?: { requestHandler: { httpsAgent: Agent } } };
+  readonly #options: AwsOptions & { region: string };
   #source: Promise<CredentialSource> | CredentialSource | undefined;
+  private hasFound = false;
+  private failures = 0;
+  /** Calls that wait for one lookup share its error. */
+  #lastFailure: unknown;
   private clockErrorMs = 0;
 
   constructor(
-    url: URL,
+    private readonly service: "execute-api" | "lambda",
     private readonly clock: Clock,
-    options: { region?: string; credentials?: CredentialSource; profile?: string; agent?: Agent },
+    options: AwsOptions & { region: string },
   ) {
-    const inHost = /\.execute-api\.([\w-]+)\./.exec(url.hostname)?.[1];
-    const region = options.region ?? inHost ?? (process.env.AWS_REGION || process.env.AWS_DEFAULT_REGION);
-    if (!region)
-      throw new TenureError("INVALID_INPUT", `region is required to sign for ${url.host}; or set AWS_REGION`);
-    this.region = region;
-    const { profile, agent } = options;
-    this.#chain = { profile, clientConfig: agent && { requestHandler: { httpsAgent: agent } } };
-    this.#source = options.credentials;
+    this.#options = options;
   }
 
   async headersFor(url: URL, body: string): Promise<Record<string, string>> {
-    const { accessKeyId, secretAccessKey, sessionToken } = await this.finder.find(() => this.credentials());
+    const { accessKeyId, secretAccessKey, sessionToken } = await this.credentials();
     const datetime = new Date(this.clock.now() - this.clockErrorMs).toISOString().replace(/[:-]|\.\d+/g, "");
-    const request = { url: url.href, method: "POST", body, service: "execute-api", region: this.region, datetime };
+    const request = {
+      url: url.href,
+      method: "POST",
+      body,
+      service: this.service,
+      region: this.#options.region,
+      datetime,
+    };
     const { headers } = await new AwsV4Signer({ ...request, accessKeyId, secretAccessKey, sessionToken }).sign();
     return Object.fromEntries(headers);
   }
@@ -89,11 +95,24 @@ export class Signer {
     return wasWrong;
   }
 
+  /** The SDK's chain gives one and the same error when there are no credentials, and when their endpoint is slow to answer. */
   private async credentials(): Promise<Credentials> {
-    // Loaded on first use, so that a program that never signs loads none of the AWS SDK.
-    this.#source ??= import("@aws-sdk/credential-provider-node").then(({ defaultProvider }) =>
-      defaultProvider(this.#chain),
-    );
+    const found = await this.lookUp().catch((cause: unknown) => {
+      if (cause !== this.#lastFailure) this.failures++;
+      this.#lastFailure = cause;
+      throw noCredentials(cause, this.hasFound || this.failures < LOOKUPS_BEFORE_GIVING_UP);
+    });
+    if (!areCredentials(found)) throw new TenureError("INVALID_INPUT", `credentials ${CREDENTIALS_RULE}`);
+    this.hasFound = true;
+    return found;
+  }
+
+  private async lookUp(): Promise<unknown> {
+    const { credentials, profile, region, agent } = this.#options;
+    // A role is assumed in this Region, unless the profile has one, and through the same proxy.
+    const clientConfig = agent && { requestHandler: { httpsAgent: agent } };
+    const chain = { profile, clientConfig, parentClientConfig: { region, profile } };
+    this.#source ??= credentials ?? import("#aws").then(({ defaultProvider }) => defaultProvider(chain));
     const source = await this.#source;
     return typeof source === "function" ? source() : source;
   }

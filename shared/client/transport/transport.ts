@@ -59,11 +59,10 @@ function summaryOf(error: unknown): Error {
 }
 
 /** For a reply that is not Tenure's own, but comes from the gateway, from Lambda, or from something in between. */
-export function foreignReply(from: string, status: number, text: string, cause?: unknown): TenureError {
+export function foreignReply(from: string, status: number, text: string, own: typeof codesByStatus): TenureError {
   const wasTurnedAway = status >= 300 && status < 500;
-  const code = codesByStatus[status] ?? (wasTurnedAway ? "INTERNAL" : "OUTCOME_UNKNOWN");
-  const message = `${from} answered ${status}: ${printable(withoutSecrets(text.slice(0, 300)))}`;
-  return new TenureError(code, message, { cause: cause && summaryOf(cause) });
+  const code = own[status] ?? codesByStatus[status] ?? (wasTurnedAway ? "INTERNAL" : "OUTCOME_UNKNOWN");
+  return new TenureError(code, `${from} answered ${status}: ${printable(withoutSecrets(text.slice(0, 300)))}`);
 }
 
 export function noReply(from: string, error: unknown): TenureError {
