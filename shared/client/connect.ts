@@ -1,12 +1,13 @@
 import * as z from "zod/mini";
 import { TenureError } from "../contract/errors.ts";
-import { isObject } from "../contract/fields.ts";
+import { id, isObject } from "../contract/fields.ts";
 import { parseFields } from "../contract/parse.ts";
 import { isLoopback } from "../runtime/network.ts";
 import { type ClientOptions, clientOptionRules, type ValidClientOptions } from "./options.ts";
-import { createTenure, type Tenure } from "./tenure.ts";
+import { type Client, createClient, type Tenure } from "./tenure.ts";
 import { Caller } from "./transport/caller.ts";
 import { gatewayApi, HttpTransport } from "./transport/http.ts";
+import { invokeApi } from "./transport/lambda.ts";
 import { type AwsOptions, awsOptionRules, Signer } from "./transport/signer.ts";
 
 /** For `connect`, over HTTP. */
@@ -15,15 +16,21 @@ export interface ConnectOptions extends ClientOptions, AwsOptions {
   url?: string | URL;
 }
 
-export function urlRule(hint: string): z.ZodMiniURL {
+/** For `connect`, by direct invoke. */
+export interface InvokeOptions extends ClientOptions, AwsOptions {
+  /** The functions are `<namePrefix>-records` and so on. Default: `"tenure"`. */
+  namePrefix?: string;
+  /** Default: Lambda's own. For the local stack, give its URL: no Region or credentials are then needed. */
+  endpoint?: string;
+}
+
+function urlRule(hint: string): z.ZodMiniURL {
   return z.url({ protocol: /^https?$/, error: `must be a URL such as http://127.0.0.1:4600${hint}` });
 }
 
-const connectOptions = z.object({
-  url: urlRule("; give it, or set TENURE_URL"),
-  ...awsOptionRules,
-  ...clientOptionRules,
-});
+const rules = { ...awsOptionRules, ...clientOptionRules };
+const connectOptions = z.object({ url: urlRule("; give it, or set TENURE_URL"), ...rules });
+const invokeOptions = z.object({ namePrefix: z._default(id, "tenure"), endpoint: z.optional(urlRule("")), ...rules });
 
 /**
  * A client that calls the HTTP API. It sends nothing until it is used.
@@ -32,13 +39,22 @@ const connectOptions = z.object({
  * const tenure = connect({ url: "http://127.0.0.1:4600" });
  */
 export function connect(options: ConnectOptions = {}): Tenure {
+  return httpClient(options).tenure;
+}
+
+export function httpClient(options: ConnectOptions): Client {
   const given = isObject(options as unknown)
     ? { ...options, url: options.url?.toString() ?? process.env.TENURE_URL }
     : options;
   const valid = parseFields("connect", connectOptions, given);
   const url = new URL(valid.url);
   const signer = isLoopback(url) && !(valid.credentials ?? valid.profile) ? undefined : signerFor(url, valid);
-  return createTenure(new Caller(new HttpTransport(gatewayApi(url, signer), valid.agent), valid), valid);
+  return createClient(new Caller(new HttpTransport(gatewayApi(url, signer), valid.agent), valid), valid);
+}
+
+export function invokingClient(options: InvokeOptions): Client {
+  const valid = parseFields("connect", invokeOptions, options);
+  return createClient(new Caller(new HttpTransport(invokeApi(valid, valid.runtime), valid.agent), valid), valid);
 }
 
 function signerFor({ host }: URL, options: AwsOptions & ValidClientOptions): Signer {

@@ -55,8 +55,8 @@ export interface Tenure extends RecordMethods, LeaseMethods<LeaseOptions>, Event
   close(options?: { timeoutMs?: number }): Promise<void>;
 }
 
-/** How `tenure run` reaches what is behind a client. */
-export const leasesOfClients: WeakMap<Tenure, LeaseRegistry> = new WeakMap();
+/** `leases` is for `tenure run`, which needs more of a lease than users are given. */
+export type Client = { tenure: Tenure; leases: Pick<LeaseRegistry, "keep"> };
 
 function warn(error: unknown): void {
   process.emitWarning(error instanceof Error ? error : String(error));
@@ -68,7 +68,10 @@ function inCluster<Given>(cluster: string, name: OperationName, input: Given): G
   return (input.cluster ?? input.node ?? undefined) === undefined ? { ...input, cluster } : input;
 }
 
-export function createTenure(caller: Caller, { runtime, cluster, cacheSize }: ValidClientOptions): Tenure {
+export const createTenure = (caller: Caller, options: ValidClientOptions): Tenure =>
+  createClient(caller, options).tenure;
+
+export function createClient(caller: Caller, { runtime, cluster, cacheSize }: ValidClientOptions): Client {
   let config: ReturnType<Context["config"]> | undefined;
   const closing = new AbortController();
   setMaxListeners(0, closing.signal);
@@ -79,6 +82,7 @@ export function createTenure(caller: Caller, { runtime, cluster, cacheSize }: Va
     cache: new RecordCache(runtime, cacheSize),
     orphans: new Orphans(caller, runtime),
     holdRhythm: { queue: new Limiter(RENEWALS_AT_ONCE) },
+    leaseWaiters: new Map(),
     closers: new Set(),
     closing: closing.signal,
     config() {
@@ -141,6 +145,5 @@ export function createTenure(caller: Caller, { runtime, cluster, cacheSize }: Va
     },
     ["cluster"],
   );
-  leasesOfClients.set(tenure, leases);
-  return printsAs("Tenure", tenure, ["cluster"]);
+  return { tenure: printsAs("Tenure", tenure, ["cluster"]), leases };
 }

@@ -1,8 +1,8 @@
 import type { Readable } from "node:stream";
 import type { Command } from "commander";
 import { HttpsProxyAgent } from "https-proxy-agent";
-import { connect, type Tenure } from "../../../shared/client/index.ts";
-import { connect as connectDirectly } from "../../../shared/client/lambda.ts";
+import { httpClient, invokingClient } from "../../../shared/client/connect.ts";
+import type { Client, Tenure } from "../../../shared/client/tenure.ts";
 import { Failure } from "../operator/failure.ts";
 import { Output, type Stream } from "./output.ts";
 import type { Inheritance } from "./run/inheritance.ts";
@@ -73,6 +73,10 @@ export class Session {
   }
 
   connect(): Tenure {
+    return this.open().tenure;
+  }
+
+  open(): Client {
     const { url = this.surroundings.env.TENURE_URL, namePrefix, endpoint, ...flags } = this.program.opts<Place>();
     const { region, profile, proxy, timeout: timeoutMs } = flags;
     if (!url && !this.isDirect) {
@@ -84,9 +88,11 @@ export class Session {
       throw new Failure("USAGE", "--proxy must be a URL such as http://proxy.internal:3128");
     const agent = proxy === undefined ? undefined : new HttpsProxyAgent(proxy, { keepAlive: true });
     const options = { cluster: this.cluster, timeoutMs, region, profile, agent };
-    const tenure = this.isDirect ? connectDirectly({ namePrefix, endpoint, ...options }) : connect({ url, ...options });
-    this.clients.push(tenure);
-    return tenure;
+    const client = this.isDirect
+      ? invokingClient({ namePrefix, endpoint, ...options })
+      : httpClient({ url, ...options });
+    this.clients.push(client.tenure);
+    return client;
   }
 
   show(value: unknown, forPeople: () => string[]): Promise<void> {

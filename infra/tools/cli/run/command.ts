@@ -72,7 +72,7 @@ export function runCommand(session: Session): Command {
       const share = limit === undefined ? undefined : { kind: "semaphore" as const, limit };
       const wanted = { ttlMs, holder, waitMs, holdAtLeastMs, fair, share };
       const plan = { name, command, wanted, graceMs, maxHoldMs, standsBy, ignored: flags.ignoreSignal ?? [] };
-      session.exitCode = await new Job(session, plan).run();
+      session.exitCode = await new Job(session, session.open().leases, plan).run();
     });
 }
 

@@ -1,7 +1,6 @@
 import { type Kept, wasRevoked } from "../../../../shared/client/locks/keeper.ts";
-import type { LeaseRegistry } from "../../../../shared/client/locks/leases.ts";
 import type { Wanted } from "../../../../shared/client/locks/options.ts";
-import { leasesOfClients } from "../../../../shared/client/tenure.ts";
+import type { Client } from "../../../../shared/client/tenure.ts";
 import type { RenewedTerm } from "../../../../shared/client/terms/renewed-term.ts";
 import { hasCode, isOutage, quote, TenureError } from "../../../../shared/contract/errors.ts";
 import { Countdown } from "../../../../shared/runtime/countdown.ts";
@@ -38,7 +37,6 @@ interface Held {
 
 /** One `tenure run`: take the lease, have the warden run the command, and give the lease back. */
 export class Job {
-  private readonly leases: LeaseRegistry;
   private readonly inherited: Inheritance;
   private readonly command: string[];
   private readonly warden: WardenLink;
@@ -49,9 +47,9 @@ export class Job {
 
   constructor(
     private readonly session: Session,
+    private readonly leases: Client["leases"],
     private readonly plan: Plan,
   ) {
-    this.leases = leasesOfClients.get(session.connect()) as LeaseRegistry;
     this.inherited = session.surroundings.inherited;
     if (this.inherited.hasGarbledArguments)
       throw new Failure("USAGE", "an argument is not UTF-8, so Node would change it; put the command in a script");
@@ -117,7 +115,7 @@ export class Job {
     const { signal } = this.interruption;
     const deadline = Countdown.start(systemRuntime, wanted.waitMs);
     let failure: unknown;
-    const attempt = (): ReturnType<LeaseRegistry["keep"]> | Promise<undefined> =>
+    const attempt = (): ReturnType<Client["leases"]["keep"]> | Promise<undefined> =>
       this.leases.keep(name, { ...wanted, signal, waitMs: Math.max(0, deadline.remainingMs) });
     const got = await new Watcher(systemRuntime, { ...RETRY_PACE, deadline, signal }).until(() =>
       attempt().catch((error: unknown) => {
