@@ -1,6 +1,9 @@
 import { availableParallelism } from "node:os";
+import { fileURLToPath } from "node:url";
 import { defineConfig, type TestProjectInlineConfiguration } from "vitest/config";
 import { offlineEnvironment } from "./test/support/offline.ts";
+
+const bundles = fileURLToPath(new URL("test/support/bundles.ts", import.meta.url));
 
 type Settings = TestProjectInlineConfiguration["test"];
 
@@ -27,7 +30,7 @@ const projects: Record<string, Settings> = {
   browser: { include: ["test/browser/*.check.ts"], expect: { poll: { timeout: 30_000 } } },
 
   // These two need the registry, and the first needs the git history too.
-  compat: { include: ["test/compat/*.check.ts"], globalSetup: "test/compat/release.ts", testTimeout: 150_000 },
+  compat: { include: ["test/compat/*.check.ts"], globalSetup: ["test/compat/release.ts"], testTimeout: 150_000 },
   package: { include: ["test/package/*.check.ts"], testTimeout: 300_000, hookTimeout: 600_000 },
 
   // Each of its runs takes a minute.
@@ -54,6 +57,14 @@ const projects: Record<string, Settings> = {
 };
 
 export default defineConfig({
+  plugins: [
+    {
+      name: "bundle each function once",
+      enforce: "pre",
+      resolveId: (source, importer) =>
+        source === "./bundle.ts" && importer?.endsWith("/infra/cdk/function.ts") ? bundles : undefined,
+    },
+  ],
   test: {
     projects: Object.entries(projects).map(([name, settings]) => ({ extends: true, test: { name, ...settings } })),
     // The others run only when `--project` names them. Some repeat the suite's tests, and some need more than a checkout.
@@ -62,6 +73,10 @@ export default defineConfig({
     isolate: false,
     // Many tests wait for a real process or a real deadline, which would leave a core idle.
     maxWorkers: availableParallelism() + 1,
+    // Most of what a call allocates is dead by its end, so a larger nursery saves most of the collector's work.
+    execArgv: ["--max-semi-space-size=64"],
+    globalSetup: ["test/support/bundles-folder.ts"],
+    setupFiles: ["test/support/setup.ts"],
     testTimeout: 60_000,
     hookTimeout: 60_000,
     env: offlineEnvironment,

@@ -2,7 +2,7 @@
 import type { Page } from "playwright-core";
 import { expect, test } from "vitest";
 import { counters } from "../support/counters.ts";
-import { spawnScript } from "../support/processes.ts";
+import { TestProcess } from "../support/processes.ts";
 import { times } from "../support/world.ts";
 import { browserForFile, deployment, picture, sees } from "./browser.ts";
 
@@ -77,7 +77,7 @@ test("an action that is refused says why, and a node's sessions come in pages", 
 });
 
 test("in the demo, a server that is killed shows as trouble, and its sessions as adopted", async () => {
-  const demo = spawnScript(new URL("../../examples/demo/main.ts", import.meta.url), ["--ui"]);
+  const demo = new TestProcess(process.execPath, ["--import", "tsx", "examples/demo/main.ts", "--ui"]);
   const [, url] = await demo.printed(/Open (\S+)/);
   const page = await open(url);
   await sees(page, "40 sessions on 4 live nodes");

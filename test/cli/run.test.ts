@@ -1,34 +1,27 @@
 import { spawnSync } from "node:child_process";
-import { mkdtempSync, rmSync, symlinkSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { join, resolve } from "node:path";
-import { build } from "esbuild";
+import { join } from "node:path";
 import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
 import { type LocalStack, startLocalStack } from "../../infra/local/index.ts";
 import { connect, type Tenure } from "../../shared/client/index.ts";
+import { bundled } from "../support/bundles.ts";
 import { TestProcess, temporaryFolder, until } from "../support/processes.ts";
 import { always, everything, loseRequest, Wire } from "../support/wire.ts";
 
 /** It and its child both outlast SIGTERM. It prints its own ID, its child's and its parent's. */
 const STUBBORN = `trap "" TERM; sleep 60 & trap "echo asked" TERM; echo "pids $$ $! $PPID"; wait; wait`;
-const folder = mkdtempSync(join(tmpdir(), "tenure-cli-"));
-const bin = join(folder, "main.mjs");
+const bin = bundled("infra/tools/cli/main.ts");
 let stack: LocalStack;
 let client: Tenure;
 let name = "";
 let names = 0;
 
 beforeAll(async () => {
-  symlinkSync(resolve("node_modules"), join(folder, "node_modules"));
-  const layout = { outdir: folder, outExtension: { ".js": ".mjs" }, splitting: true, packages: "external" };
-  await build({ entryPoints: ["infra/tools/cli/main.ts"], bundle: true, platform: "node", format: "esm", ...layout });
   stack = await startLocalStack({ clockSkewMs: 0 });
   client = connect({ url: stack.url });
 });
 afterAll(async () => {
   await client.close();
   await stack.close();
-  rmSync(folder, { recursive: true });
 });
 beforeEach(() => {
   name = `job-${++names}`;

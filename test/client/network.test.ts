@@ -9,6 +9,7 @@ import { createServer as createTlsServer } from "node:tls";
 import { expect, onTestFinished, test } from "vitest";
 import { startLocalStack } from "../../infra/local/stack.ts";
 import { connect } from "../../shared/client/index.ts";
+import { bundled } from "../support/bundles.ts";
 import { TestProcess, temporaryFolder } from "../support/processes.ts";
 
 async function portOf(server) {
@@ -43,7 +44,7 @@ test("[slow] the command reaches an HTTPS deployment through a proxy, by both tr
   // Nothing listens on this port, so a call that went round the proxy would fail.
   const place = "https://localhost:9";
   for (const flag of ["--url", "--endpoint"]) {
-    const command = [process.execPath, "--import", "tsx", "infra/tools/cli/main.ts", "leases", flag, place, ...through];
+    const command = [process.execPath, bundled("infra/tools/cli/main.ts"), "leases", flag, place, ...through];
     const run = new TestProcess("env", [`NODE_EXTRA_CA_CERTS=${cert}`, ...command]);
     expect({ code: (await run.exited).code, stdout: run.stdout }, run.stderr).toEqual({
       code: 0,

@@ -1,13 +1,13 @@
 import { execFile } from "node:child_process";
-import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { expect } from "vitest";
+import { bundled } from "../support/bundles.ts";
 import { test } from "../support/world.ts";
 
-const script = fileURLToPath(new URL("properties-heap.ts", import.meta.url));
+const script = bundled(new URL("properties-heap.ts", import.meta.url));
 
 test("oversized and deeply nested input is refused within a heap of 256 MB", async ({ world }) => {
-  const flags = ["--max-old-space-size=256", "--import", "tsx"];
+  const flags = ["--max-old-space-size=256"];
   const { stdout } = await promisify(execFile)(process.execPath, [...flags, script, world.proxy.endpoint], {
     timeout: 170_000,
   });

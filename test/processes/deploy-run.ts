@@ -42,11 +42,14 @@ class Deploy {
   private turn = 0;
   private lines = 0;
 
-  constructor(private readonly tenureUrl: string) {}
+  constructor(
+    private readonly tenureUrl: string,
+    private readonly program: string[],
+  ) {}
 
   async start(name: string) {
     const env = { ...process.env, TENURE_URL: this.tenureUrl };
-    const child = spawn(process.execPath, ["--import", "tsx", SERVER, name], {
+    const child = spawn(process.execPath, [...this.program, name], {
       env,
       stdio: ["ignore", "pipe", "pipe"],
     });
@@ -125,8 +128,13 @@ class Deploy {
 }
 
 /** The first round restarts each server under its old ID, and the second gives each a new one. */
-export async function runDeploy(tenureUrl: string, sessions: number, rounds: number): Promise<DeployReport> {
-  const deploy = new Deploy(tenureUrl);
+export async function runDeploy(
+  tenureUrl: string,
+  sessions: number,
+  rounds: number,
+  program = ["--import", "tsx", SERVER],
+): Promise<DeployReport> {
+  const deploy = new Deploy(tenureUrl, program);
   const rooms = Array.from({ length: sessions }, (_, index) => `room-${index}`);
   try {
     await Promise.all(["a", "b", "c"].map((name) => deploy.start(name)));

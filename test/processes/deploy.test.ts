@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { npmStart } from "../support/processes.ts";
+import { bundled } from "../support/bundles.ts";
+import { listening, spawnStack } from "../support/processes.ts";
 import { runDeploy } from "./deploy-run.ts";
 
 /** `npm run test:deploy` sets this. */
@@ -8,7 +9,10 @@ const [sessions, rounds] = process.env.FULL_DEPLOY ? [300, 2] : [24, 1];
 test(`a rolling deploy under ${sessions} sessions loses nothing, fails no request, and each server exits`, {
   timeout: 300_000,
 }, async () => {
-  const { acknowledged, lost, failedRequests, exits } = await runDeploy((await npmStart()).url, sessions, rounds);
+  const { url } = await listening(spawnStack());
+  const { acknowledged, lost, failedRequests, exits } = await runDeploy(url, sessions, rounds, [
+    bundled("examples/rooms/server.ts"),
+  ]);
   if (process.env.FULL_DEPLOY) console.log({ acknowledged, lost, failedRequests: failedRequests.length });
   expect({ lost, failedRequests }).toEqual({ lost: 0, failedRequests: [] });
   expect(exits).toEqual(Array(3 * rounds).fill({ code: 0, stderr: "" }));

@@ -1,4 +1,4 @@
-/** Claim, route and adopt, with real processes against `npm start`. Time is judged by the service's clock alone. */
+/** Claim, route and adopt, with real processes against the local stack. Time is judged by the service's clock alone. */
 import { randomUUID } from "node:crypto";
 import { expect, onTestFinished, test } from "vitest";
 import { localConnection } from "../../infra/local/engine.ts";
@@ -6,7 +6,7 @@ import { tableNamesFor } from "../../infra/local/stack.ts";
 import { refOf } from "../../shared/contract/shapes.ts";
 import { mapConcurrently } from "../../shared/runtime/concurrency.ts";
 import { deleteTables } from "../../shared/server/store/provision.ts";
-import { npmStart, spawnScript, until } from "../support/processes.ts";
+import { listening, spawnScript, spawnStack, until } from "../support/processes.ts";
 import { httpCaller, resultOf } from "./callers.ts";
 
 /** A node that was late fences nobody, so the survivors get a timeout that no busy machine can miss. */
@@ -40,7 +40,7 @@ function ownTablesFlags() {
 }
 
 async function startService() {
-  const { url } = await npmStart(ownTablesFlags());
+  const { url } = await listening(spawnStack(ownTablesFlags()));
   const send = httpCaller(url);
   const call = async (operation, input) => resultOf(await send(operation, input));
   const { clockSkewMs } = await call("getConfig");

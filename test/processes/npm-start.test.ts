@@ -7,13 +7,11 @@ import { promisify } from "node:util";
 import { expect, onTestFinished, test } from "vitest";
 import { startLocalStack } from "../../infra/local/stack.ts";
 import { listenOnLoopback } from "../../infra/loopback/loopback.ts";
-import { npmStart, spawnNpmStart, spawnScript, temporaryFolder, until } from "../support/processes.ts";
+import { listening, spawnNpmStart, spawnStack, temporaryFolder, until } from "../support/processes.ts";
 import { httpCaller, resultOf } from "./callers.ts";
 
-const MAIN = new URL("../../infra/local/main.ts", import.meta.url);
-
-async function refusalOf(flags) {
-  const stack = spawnNpmStart(flags);
+async function refusalOf(flags, spawn = spawnStack) {
+  const stack = spawn(flags);
   expect(await stack.exited).toEqual({ code: 1, signal: null });
   expect(stack.stdout).toBe("");
   expect(stack.stderr).toMatch(/^error: .*\n$/);
@@ -21,7 +19,8 @@ async function refusalOf(flags) {
 }
 
 test("it prints a first command that works, and no warning, and obeys its flags", async () => {
-  const stack = await npmStart(["--default-ttl-ms", "60000", "--clock-skew-ms", "0", "--log-level", "debug"]);
+  const flags = ["--default-ttl-ms", "60000", "--clock-skew-ms", "0", "--log-level", "debug"];
+  const stack = await listening(spawnNpmStart(flags));
   const [command] = await stack.printed(/curl .*(?=\n)/);
 
   const { stdout } = await promisify(execFile)("sh", ["-c", command], { env: { ...process.env, no_proxy: "*" } });
@@ -36,7 +35,7 @@ test("it prints a first command that works, and no warning, and obeys its flags"
 });
 
 test.each(["SIGINT", "SIGTERM"])("%s stops it cleanly, even with a connection open", async (signal) => {
-  const stack = spawnScript(MAIN, ["--port", "0", "--data", temporaryFolder()]);
+  const stack = spawnStack();
   const [url] = await stack.printed(/http:\S+(?=\n)/);
   resultOf(await httpCaller(url)("storeRecord", { primaryKey: "call" }));
 
@@ -45,7 +44,7 @@ test.each(["SIGINT", "SIGTERM"])("%s stops it cleanly, even with a connection op
 });
 
 test("a SIGTERM that is sent to npm alone stops it", async () => {
-  const stack = await npmStart();
+  const stack = await listening(spawnNpmStart());
   stack.child.kill("SIGTERM");
   await stack.exited;
   await expect(fetch(stack.url)).rejects.toThrow();
@@ -53,7 +52,7 @@ test("a SIGTERM that is sent to npm alone stops it", async () => {
 
 test("a data folder is refused while it is in use, and opens with every acknowledged write after SIGKILL", async () => {
   const flags = ["--data", temporaryFolder()];
-  const first = await npmStart(flags);
+  const first = await listening(spawnStack(flags));
   expect(await refusalOf(flags)).toContain("another local stack is using it");
 
   const call = httpCaller(first.url);
@@ -70,7 +69,7 @@ test("a data folder is refused while it is in use, and opens with every acknowle
   expect(acknowledged.length).toBeGreaterThanOrEqual(50);
   await first.exited;
 
-  const second = await npmStart(flags);
+  const second = await listening(spawnStack(flags));
   const found = await httpCaller(second.url)("retrieveRecordsByAdditionalKey", {
     additionalKey: "everyone",
     limit: 1000,
@@ -81,14 +80,7 @@ test("a data folder is refused while it is in use, and opens with every acknowle
 test("it keeps serving when nobody reads its output any more", async () => {
   const stack = await startLocalStack();
   await stack.close();
-  const running = spawnScript(MAIN, [
-    "--port",
-    new URL(stack.url).port,
-    "--data",
-    temporaryFolder(),
-    "--log-level",
-    "DEBUG",
-  ]);
+  const running = spawnStack(["--port", new URL(stack.url).port, "--log-level", "DEBUG"]);
   running.child.stdout.destroy();
   const call = httpCaller(stack.url);
   await until("the stack to answer", () => {
@@ -107,7 +99,7 @@ test("a busy port is one line of error", async () => {
   const { port } = new URL(await listenOnLoopback(other, 0));
   onTestFinished(() => once(other.close(), "close"));
 
-  expect(await refusalOf(["--port", port])).toContain(`cannot listen on port ${port}: it is in use`);
+  expect(await refusalOf(["--port", port], spawnNpmStart)).toContain(`cannot listen on port ${port}: it is in use`);
 });
 
 test("a data path that is a file is one line of error, with no terminal escape from its name", async () => {

@@ -5,6 +5,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { onTestFinished } from "vitest";
+import { bundled } from "./bundles.ts";
 import { until } from "./until.ts";
 
 export { until };
@@ -76,7 +77,7 @@ export class TestProcess {
 
 /** Runs a TypeScript file in one Node process, with a channel for `child.send`. */
 export function spawnScript(script: URL, args: string[] = []): TestProcess {
-  return new TestProcess(process.execPath, ["--import", "tsx", fileURLToPath(script), ...args], { channel: true });
+  return new TestProcess(process.execPath, [bundled(script), ...args], { channel: true });
 }
 
 /** `npm start` on a free port and a new data folder, unless `flags` say otherwise. */
@@ -84,9 +85,14 @@ export function spawnNpmStart(flags: string[] = []): TestProcess {
   return new TestProcess("npm", ["start", "--silent", "--", "--port", "0", "--data", temporaryFolder(), ...flags]);
 }
 
+/** The same program, for a test that is not about npm or its script. */
+export function spawnStack(flags: string[] = []): TestProcess {
+  const main = bundled("infra/local/main.ts");
+  return new TestProcess(process.execPath, [main, "--port", "0", "--data", temporaryFolder(), ...flags]);
+}
+
 /** Resolves once the stack is ready for calls. */
-export async function npmStart(flags: string[] = []): Promise<TestProcess & { url: string }> {
-  const stack = spawnNpmStart(flags);
+export async function listening(stack: TestProcess): Promise<TestProcess & { url: string }> {
   const [, url = ""] = await stack.printed(/listening on (\S+)\n/);
   return Object.assign(stack, { url });
 }
