@@ -1,6 +1,7 @@
 /** Virtual time and seeded chance. One event runs at a time, so a seed replays a run exactly. */
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Runtime } from "../../shared/runtime/runtime.ts";
+import { TimerQueue } from "../support/timers.ts";
 
 export const START = Date.UTC(2030, 0, 1);
 
@@ -24,29 +25,14 @@ export class Chance {
   id = () => Buffer.from(Array.from({ length: 12 }, () => this.between(0, 255))).toString("base64url");
 }
 
-interface Event {
-  at: number;
-  run?: () => unknown;
-}
-
 export class Scheduler {
   now = START;
-  /** Latest first. Events of one moment run in the order that they were scheduled. */
-  private readonly events: Event[] = [];
+  private readonly events = new TimerQueue();
 
-  after(delayMs: number, run: () => unknown) {
-    const event: Event = { at: this.now + Math.max(0, delayMs), run };
-    let [low, high] = [0, this.events.length];
-    while (low < high) {
-      const middle = (low + high) >> 1;
-      if ((this.events[middle] as Event).at > event.at) low = middle + 1;
-      else high = middle;
-    }
-    // A timer that never fires would only lengthen the list.
-    if (Number.isFinite(event.at)) this.events.splice(low, 0, event);
-    return () => {
-      event.run = undefined;
-    };
+  after(delayMs: number, callback: () => unknown) {
+    const dueAt = this.now + Math.max(0, delayMs);
+    // A timer that never fires must not keep a stuck run going.
+    return Number.isFinite(dueAt) ? this.events.add({ dueAt, callback }) : () => {};
   }
 
   sleep(delayMs: number) {
@@ -62,11 +48,10 @@ export class Scheduler {
     finished.catch(() => {});
     await nextTurn();
     for (let count = 0; !isDone; count++) {
-      const event = this.events.pop();
+      const event = this.events.takeNext();
       if (!event || count > mostEvents) throw new Error(event ? "the run never ended" : "the run is stuck");
-      if (!event.run) continue;
-      this.now = event.at;
-      await event.run();
+      this.now = event.dueAt;
+      await event.callback();
       await nextTurn();
     }
     await finished;

@@ -1,5 +1,6 @@
 import { setImmediate as nextTurn, setTimeout as wait } from "node:timers/promises";
 import { type Runtime, systemRuntime } from "../../shared/runtime/runtime.ts";
+import { TimerQueue } from "./timers.ts";
 
 /** Timeouts run this much slower than they say, so that a busy machine never looks like a hung table. */
 const PATIENCE = 10;
@@ -8,7 +9,7 @@ const SHORTEST_TIMEOUT_MS = 900;
 /** A wall clock that moves only when it is told to. */
 export class TestClock {
   now = Date.now();
-  private timers?: Set<{ dueAt: number; callback: () => void }>;
+  private timers?: TimerQueue;
   private skippedTo = 0;
 
   advance(ms: number) {
@@ -26,16 +27,14 @@ export class TestClock {
         if (!timers) {
           return systemRuntime.setTimer(delayMs < SHORTEST_TIMEOUT_MS ? delayMs : delayMs * PATIENCE, callback);
         }
-        const timer = { dueAt: this.skippedTo + delayMs, callback };
-        timers.add(timer);
-        return () => void timers.delete(timer);
+        return timers.add({ dueAt: this.skippedTo + delayMs, callback });
       },
     };
   }
 
   /** Runs `job` in virtual time: whenever nothing else is happening, the next timer fires. */
   async skipWaits<T>(isBusy: () => boolean, job: () => Promise<T>) {
-    const timers = new Set<{ dueAt: number; callback: () => void }>();
+    const timers = new TimerQueue();
     this.timers = timers;
     this.skippedTo = 0;
     let done = false;
@@ -46,9 +45,8 @@ export class TestClock {
     for (let idle = 0, turn = 0; !done && turn < 20_000; turn++) {
       await (idle % 5 === 0 ? wait(2) : nextTurn());
       idle = isBusy() ? 0 : idle + 1;
-      const [next] = [...timers].sort((a, b) => a.dueAt - b.dueAt);
-      if (idle < 25 || !next) continue;
-      timers.delete(next);
+      const next = idle < 25 ? undefined : timers.takeNext();
+      if (!next) continue;
       this.skippedTo = Math.max(this.skippedTo, next.dueAt);
       next.callback();
       idle = 0;

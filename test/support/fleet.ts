@@ -15,19 +15,14 @@ import { deleteTables } from "../../shared/server/store/provision.ts";
 import { TestClock } from "./clock.ts";
 import { watchEngine } from "./engine-watch.ts";
 import type { Json } from "./proxy.ts";
+import { TimerQueue } from "./timers.ts";
 import { Wire } from "./wire.ts";
 
 export { HOUR_MS, SKEW_MS, TIMEOUT_MS, tally, times } from "./world.ts";
 
-interface Timer {
-  dueAt: number;
-  callback: () => void;
-  background?: boolean;
-}
-
 /** One client's clocks and timers. */
 class Machine {
-  readonly timers = new Set<Timer>();
+  readonly timers = new TimerQueue();
   /** While paused, no timer fires, as in a process that has been stopped. Replies still arrive. */
   isPaused = false;
   /** Added to the wall clock. */
@@ -46,11 +41,8 @@ class Machine {
     },
     now: () => this.clock.now + this.wallOffsetMs,
     monotonic: () => this.clock.now + this.monotonicOffsetMs,
-    setTimer: (delayMs, callback, options) => {
-      const timer = { dueAt: this.clock.now + Math.max(1, Math.ceil(delayMs)), callback, ...options };
-      this.timers.add(timer);
-      return () => void this.timers.delete(timer);
-    },
+    setTimer: (delayMs, callback, options) =>
+      this.timers.add({ dueAt: this.clock.now + Math.max(1, Math.ceil(delayMs)), callback, ...options }),
   };
 }
 
@@ -86,13 +78,10 @@ async function createFleet(isDirect: boolean) {
   /** Fires the timers that are next due, if they are due by `limit`. */
   function fireNext(limit: number) {
     const awake = members.filter(({ machine }) => !machine.isPaused).map(({ machine }) => machine.timers);
-    let dueAt = Number.POSITIVE_INFINITY;
-    for (const timers of awake) for (const timer of timers) dueAt = Math.min(dueAt, timer.dueAt);
+    const dueAt = Math.min(...awake.map((timers) => timers.nextDueAt));
     if (dueAt > limit) return false;
     clock.now = Math.max(clock.now, dueAt);
-    for (const timers of awake) {
-      for (const timer of [...timers]) if (timer.dueAt === dueAt && timers.delete(timer)) timer.callback();
-    }
+    for (const timers of awake) while (timers.nextDueAt === dueAt) timers.takeNext()?.callback();
     return true;
   }
 
