@@ -1,4 +1,5 @@
 /** DynamoDB's rules for the expressions of one request. It reads their text, and shares no code with what wrote them. */
+import { LRUCache } from "lru-cache";
 import { itemBytes } from "./item-size.ts";
 import type { Json } from "./proxy.ts";
 
@@ -10,13 +11,33 @@ const OPERATOR = new RegExp(`<>|[<>]=?|[=+-]|(?<![#:\\w])(?:${FUNCTIONS}|AND|OR|
 const COMPARISON = /(?<![\w#:.\]])([#:][\w#.[\]]+)\s*(?:<>|[<>]=?|=)\s*([#:][\w#.[\]]+)/g;
 const TWO_OPERANDS = /(?:begins_with|contains)\s*\(\s*([^,\s]+)\s*,\s*([^)\s]+)/g;
 
+/** Nearly every request has one of a few texts, so what depends on the text alone is worked out once. */
+function byText<T extends object>(read: (text: string) => T): (text: string) => T {
+  const known = new LRUCache<string, T>({ max: 1000, memoMethod: read });
+  return (text) => known.memo(text);
+}
+
+const tokensIn = byText((text) => [...new Set(text.match(/[#:]\w+/g))]);
+const problemsOfUpdate = byText((text) => [...textProblems(text, true)]);
+const problemsOfTest = byText((text) => [...textProblems(text, false)]);
+const operandsIn = byText((text) => [...text.matchAll(COMPARISON), ...text.matchAll(TWO_OPERANDS)]);
+const actionsIn = byText((text) =>
+  text
+    .replace(/\([^()]*(?:\([^()]*\)[^()]*)*\)/g, "")
+    .split(/(?<![#:\w])(?:SET|REMOVE|ADD|DELETE)\b|,/)
+    .filter((action) => action.trim())
+    .map((action) => action.trim().split(/\s*=\s*|\s+(?=:\w+$)(?<![+-]\s+)/)),
+);
+
 export function* expressionProblems(body: Json): Generator<string> {
   const given = EXPRESSIONS.filter((field) => body[field] !== undefined);
-  yield* placeholderProblems(body, new Set(given.flatMap((field) => body[field].match(/[#:]\w+/g) ?? [])));
+  yield* placeholderProblems(body, new Set(given.flatMap((field) => tokensIn(body[field]))));
   for (const field of given) {
     const text: string = body[field];
-    const isUpdate = field === "UpdateExpression";
-    const problems = [...textProblems(text, isUpdate), ...(isUpdate ? updateProblems(body) : testProblems(body, text))];
+    const problems =
+      field === "UpdateExpression"
+        ? [...problemsOfUpdate(text), ...updateProblems(body)]
+        : [...problemsOfTest(text), ...testProblems(body, text)];
     for (const problem of problems) yield `${field} ${problem}`;
   }
 }
@@ -66,7 +87,7 @@ function resolved(body: Json, operand: string) {
 }
 
 function* testProblems(body: Json, text: string) {
-  for (const [, left = "", right = ""] of [...text.matchAll(COMPARISON), ...text.matchAll(TWO_OPERANDS)]) {
+  for (const [, left = "", right = ""] of operandsIn(text)) {
     if (left[0] === "#" && resolved(body, left) === resolved(body, right)) yield `has identical operands: ${left}`;
   }
   for (const [, ...bounds] of text.matchAll(/BETWEEN\s+(:\w+)\s+AND\s+(:\w+)/g)) {
@@ -86,14 +107,10 @@ function isAfter(a: Json, b: Json) {
 
 /** What an update writes to, each with the value that it is given if that is a plain placeholder. */
 export function targetsOf(body: Json): { path: string; value?: Json }[] {
-  const withoutArguments = (body.UpdateExpression ?? "").replace(/\([^()]*(?:\([^()]*\)[^()]*)*\)/g, "");
-  return withoutArguments
-    .split(/(?<![#:\w])(?:SET|REMOVE|ADD|DELETE)\b|,/)
-    .filter((action: string) => action.trim())
-    .map((action: string) => {
-      const [path = "", value = ""] = action.trim().split(/\s*=\s*|\s+(?=:\w+$)(?<![+-]\s+)/);
-      return { path: resolved(body, path), value: body.ExpressionAttributeValues?.[value] };
-    });
+  return actionsIn(body.UpdateExpression ?? "").map(([path = "", value = ""]) => ({
+    path: resolved(body, path),
+    value: body.ExpressionAttributeValues?.[value],
+  }));
 }
 
 function* updateProblems(body: Json) {
