@@ -1,29 +1,9 @@
 /** `tenure/lambda`: the same client, by direct invoke. */
-import * as z from "zod/mini";
-import { id } from "../contract/fields.ts";
-import { parseFields } from "../contract/parse.ts";
-import { type AwsOptions, awsOptionRules, urlRule } from "./connect.ts";
-import { type ClientOptions, clientOptionRules } from "./options.ts";
-import { createTenure, type Tenure } from "./tenure.ts";
-import { Caller } from "./transport/caller.ts";
-import { LambdaTransport } from "./transport/lambda.ts";
+import { type InvokeOptions, invokingClient } from "./connect.ts";
+import type { Tenure } from "./tenure.ts";
 
+export type { InvokeOptions as ConnectOptions } from "./connect.ts";
 export * from "./exports.ts";
-
-/** For `connect`, by direct invoke. */
-export interface ConnectOptions extends ClientOptions, AwsOptions {
-  /** The functions are `<namePrefix>-records` and so on. Default: `"tenure"`. */
-  namePrefix?: string;
-  /** Default: Lambda's own. For the local stack, give its URL: no Region or credentials are then needed. */
-  endpoint?: string;
-}
-
-const connectOptions = z.object({
-  namePrefix: z._default(id, "tenure"),
-  endpoint: z.optional(urlRule("")),
-  ...awsOptionRules,
-  ...clientOptionRules,
-});
 
 /**
  * A client that invokes the functions. It sends nothing until it is used.
@@ -31,11 +11,6 @@ const connectOptions = z.object({
  * @example
  * const tenure = connect({ namePrefix: "tenure", region: "eu-west-2" });
  */
-export function connect(options: ConnectOptions = {}): Tenure {
-  const { cluster, timeoutMs, cacheSize, runtime, ...settings } = parseFields("connect", connectOptions, options);
-  return createTenure(new Caller(new LambdaTransport(settings), { runtime, timeoutMs }), {
-    cluster,
-    cacheSize,
-    runtime,
-  });
+export function connect(options: InvokeOptions = {}): Tenure {
+  return invokingClient(options).tenure;
 }

@@ -10,25 +10,19 @@ import { startLocalStack } from "../../infra/local/stack.ts";
 import { type ClientOptions, connect, type JoinOptions } from "../../shared/client/index.ts";
 import { connect as connectDirectly } from "../../shared/client/lambda.ts";
 import { HttpTransport } from "../../shared/client/transport/http.ts";
-import { LambdaTransport } from "../../shared/client/transport/lambda.ts";
 import { type Runtime, systemRuntime } from "../../shared/runtime/runtime.ts";
 import { deleteTables } from "../../shared/server/store/provision.ts";
 import { TestClock } from "./clock.ts";
 import { watchEngine } from "./engine-watch.ts";
 import type { Json } from "./proxy.ts";
+import { TimerQueue } from "./timers.ts";
 import { Wire } from "./wire.ts";
 
 export { HOUR_MS, SKEW_MS, TIMEOUT_MS, tally, times } from "./world.ts";
 
-interface Timer {
-  dueAt: number;
-  callback: () => void;
-  background?: boolean;
-}
-
 /** One client's clocks and timers. */
 class Machine {
-  readonly timers = new Set<Timer>();
+  readonly timers = new TimerQueue();
   /** While paused, no timer fires, as in a process that has been stopped. Replies still arrive. */
   isPaused = false;
   /** Added to the wall clock. */
@@ -47,11 +41,8 @@ class Machine {
     },
     now: () => this.clock.now + this.wallOffsetMs,
     monotonic: () => this.clock.now + this.monotonicOffsetMs,
-    setTimer: (delayMs, callback, options) => {
-      const timer = { dueAt: this.clock.now + Math.max(1, Math.ceil(delayMs)), callback, ...options };
-      this.timers.add(timer);
-      return () => void this.timers.delete(timer);
-    },
+    setTimer: (delayMs, callback, options) =>
+      this.timers.add({ dueAt: this.clock.now + Math.max(1, Math.ceil(delayMs)), callback, ...options }),
   };
 }
 
@@ -67,7 +58,7 @@ async function createFleet(isDirect: boolean) {
   const members: { wire: Wire; machine: Machine; tenure: ReturnType<typeof connect> }[] = [];
 
   let sending = 0;
-  const prototype = (isDirect ? LambdaTransport : HttpTransport).prototype;
+  const { prototype } = HttpTransport;
   const { send } = prototype;
   const spy = vi.spyOn(prototype, "send").mockImplementation(function (this: never, ...call) {
     sending++;
@@ -87,13 +78,10 @@ async function createFleet(isDirect: boolean) {
   /** Fires the timers that are next due, if they are due by `limit`. */
   function fireNext(limit: number) {
     const awake = members.filter(({ machine }) => !machine.isPaused).map(({ machine }) => machine.timers);
-    let dueAt = Number.POSITIVE_INFINITY;
-    for (const timers of awake) for (const timer of timers) dueAt = Math.min(dueAt, timer.dueAt);
+    const dueAt = Math.min(...awake.map((timers) => timers.nextDueAt));
     if (dueAt > limit) return false;
     clock.now = Math.max(clock.now, dueAt);
-    for (const timers of awake) {
-      for (const timer of [...timers]) if (timer.dueAt === dueAt && timers.delete(timer)) timer.callback();
-    }
+    for (const timers of awake) while (timers.nextDueAt === dueAt) timers.takeNext()?.callback();
     return true;
   }
 
@@ -190,7 +178,7 @@ function testOver(isDirect: boolean) {
 export const httpTest = testOver(false);
 export const directTest = testOver(true);
 
-/** One suite for both transports. */
+/** For what the two ways of calling could do differently. Above the transport, the client cannot tell them apart. */
 export function bothTransports(define: (test: typeof httpTest) => void) {
   describe("over HTTP", () => define(httpTest));
   describe("by direct invoke", () => define(directTest));
