@@ -18,7 +18,7 @@ import type { Drained, DrainOptions } from "./handover/drain.ts";
 import type { HeldRecord, NotHeld } from "./holds/held-record.ts";
 import { Hold } from "./holds/hold.ts";
 import type { HoldExistingOptions, HoldOptions } from "./holds/holds.ts";
-import { LeaseRegistry } from "./locks/leases.ts";
+import { HeldLeases } from "./locks/leases.ts";
 import { type LeaseMethods, leaseMethods } from "./locks/methods.ts";
 import { type NodeLeaseOptions, nodeLeaseFields } from "./locks/options.ts";
 import { type RecordMethods, recordMethods } from "./records/methods.ts";
@@ -132,7 +132,7 @@ function defaultsFor(name: OperationName, { node, viewId }: Membership): object 
 
 /** Resolves once the node has had its first look at the cluster. */
 export async function createNode(context: Context, membership: Membership, pollMs: number): Promise<TenureNode> {
-  const leases = new LeaseRegistry(context, membership);
+  const leases = new HeldLeases(context, membership);
   const fleet = new Fleet(context, membership);
   const { holds, roster, profile } = fleet;
   const viewer = new Viewer(roster);

@@ -17,7 +17,7 @@ import { announce, emitterWith } from "./core/emitter.ts";
 import { Orphans } from "./core/orphans.ts";
 import { type Calls, type ListingName, pagesOf } from "./core/paging.ts";
 import { printsAs } from "./core/printing.ts";
-import { LeaseRegistry } from "./locks/leases.ts";
+import { HeldLeases } from "./locks/leases.ts";
 import { type LeaseMethods, leaseMethods } from "./locks/methods.ts";
 import { clientLeaseFields, type LeaseOptions } from "./locks/options.ts";
 import { createNode, type TenureNode } from "./node.ts";
@@ -56,7 +56,7 @@ export interface Tenure extends RecordMethods, LeaseMethods<LeaseOptions>, Event
 }
 
 /** `leases` is for `tenure run`, which needs more of a lease than users are given. */
-export type Client = { tenure: Tenure; leases: Pick<LeaseRegistry, "keep"> };
+export type Client = { tenure: Tenure; leases: Pick<HeldLeases, "keep"> };
 
 function warn(error: unknown): void {
   process.emitWarning(error instanceof Error ? error : String(error));
@@ -96,7 +96,7 @@ export function createClient(caller: Caller, { runtime, cluster, cacheSize }: Va
   };
   const cached: Calls = { call: (name, input, options) => cachedCall(context, name, input, options) };
   const background = backgroundWrites(context);
-  const leases = new LeaseRegistry(context);
+  const leases = new HeldLeases(context);
   const claims = localClaims();
   let closed: Promise<void> | undefined;
 

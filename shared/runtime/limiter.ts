@@ -39,6 +39,11 @@ export class Limiter {
     while (lane.waiting.size > 0 && this.hasRoom(lane)) this.admitNext(lane);
   }
 
+  /** For a limiter with one priority. */
+  get isFull(): boolean {
+    return !this.hasRoom(this.lanes[0] as Lane);
+  }
+
   tryEnter(priority: number = 0): Exit | undefined {
     const lane = this.lanes[priority] as Lane;
     return this.hasRoom(lane) ? this.occupy(lane) : undefined;

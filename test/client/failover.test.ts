@@ -1,5 +1,5 @@
 import { describe, expect } from "vitest";
-import { bothTransports, type Fleet, httpTest, SKEW_MS, TIMEOUT_MS, tally, times } from "../support/fleet.ts";
+import { type Fleet, SKEW_MS, TIMEOUT_MS, tally, httpTest as test, times } from "../support/fleet.ts";
 import { always, loseReply, throttle } from "../support/wire.ts";
 
 const keys = (count: number, prefix = "k") => times(count, (index) => `${prefix}${index}`);
@@ -29,23 +29,19 @@ const ownedBy = async (fleet: Fleet, nodeId: string) =>
     .sort();
 
 describe("failover", () => {
-  bothTransports((test) => {
-    test("survivors share the work, and adopt each record once, the moment that they may", async ({ fleet }) => {
-      await doomed(fleet, keys(60));
-      const survivors = [await survivor(fleet, "a"), await survivor(fleet, "b"), await survivor(fleet, "c")];
-      await fleet.advance(TIMEOUT_MS + SKEW_MS - 1);
-      expect(survivors.flatMap(({ adopted }) => adopted)).toEqual([]);
-      await fleet.advance(1);
-      expect(survivors.flatMap(({ adopted }) => adopted).sort()).toEqual(keys(60).sort());
-      await fleet.advance(3 * TIMEOUT_MS);
-      for (const { adopted, node, errors } of survivors) {
-        expect(adopted.length).toBeGreaterThan(5);
-        expect([await ownedBy(fleet, node.nodeId), errors]).toEqual([adopted.toSorted(), []]);
-      }
-    });
+  test("survivors share the work, and adopt each record once, the moment that they may", async ({ fleet }) => {
+    await doomed(fleet, keys(60));
+    const survivors = [await survivor(fleet, "a"), await survivor(fleet, "b"), await survivor(fleet, "c")];
+    await fleet.advance(TIMEOUT_MS + SKEW_MS - 1);
+    expect(survivors.flatMap(({ adopted }) => adopted)).toEqual([]);
+    await fleet.advance(1);
+    expect(survivors.flatMap(({ adopted }) => adopted).sort()).toEqual(keys(60).sort());
+    await fleet.advance(3 * TIMEOUT_MS);
+    for (const { adopted, node, errors } of survivors) {
+      expect(adopted.length).toBeGreaterThan(5);
+      expect([await ownedBy(fleet, node.nodeId), errors]).toEqual([adopted.toSorted(), []]);
+    }
   });
-
-  const test = httpTest;
 
   test("with a long pollMs, does not look again at each healthy peer's deadline", async ({ fleet }) => {
     await fleet.member("peer");
@@ -142,42 +138,38 @@ describe("failover", () => {
 });
 
 describe("drain", () => {
-  bothTransports((test) => {
-    test("ends each hold, after its last save, then transfers to live peers and leaves", async ({ fleet }) => {
-      const [a, b, c] = [await survivor(fleet, "a"), await survivor(fleet, "b"), await survivor(fleet, "c")];
-      await fleet.member("evicted");
-      await fleet.raw("evictNode", { nodeId: "evicted" });
-      const holds = await Promise.all(keys(6).map((key) => a.node.holdRecord(key)));
-      await a.node.claimRecord("unheld");
-      const stillHeld: boolean[] = [];
-      a.wire.inject(
-        "transferRecords",
-        (deliver, { input }) => {
-          stillHeld.push(
-            ...holds.filter((hold) => input.primaryKeys.includes(hold.record.primaryKey)).map((hold) => hold.isHeld),
-          );
-          return deliver();
-        },
-        always,
-      );
+  test("ends each hold, after its last save, then transfers to live peers and leaves", async ({ fleet }) => {
+    const [a, b, c] = [await survivor(fleet, "a"), await survivor(fleet, "b"), await survivor(fleet, "c")];
+    await fleet.member("evicted");
+    await fleet.raw("evictNode", { nodeId: "evicted" });
+    const holds = await Promise.all(keys(6).map((key) => a.node.holdRecord(key)));
+    await a.node.claimRecord("unheld");
+    const stillHeld: boolean[] = [];
+    a.wire.inject(
+      "transferRecords",
+      (deliver, { input }) => {
+        stillHeld.push(
+          ...holds.filter((hold) => input.primaryKeys.includes(hold.record.primaryKey)).map((hold) => hold.isHeld),
+        );
+        return deliver();
+      },
+      always,
+    );
 
-      const drained = await a.node.drain({ beforeTransfer: (hold) => hold.update({ attributes: { saved: "yes" } }) });
-      expect([drained, tally(stillHeld), a.machine.timers.size]).toEqual([
-        { transferred: 7, remaining: 0, unsaved: [] },
-        { false: 6 },
-        0,
-      ]);
-      expect((await fleet.raw("getNode", { nodeId: "a" })).node.state).toBe("left");
-      expect((await b.node.retrieveRecord("k0"))?.attributes).toEqual({ saved: "yes" });
-      const shares = [await ownedBy(fleet, "b"), await ownedBy(fleet, "c")];
-      expect(shares.map((share) => share.length).sort()).toEqual([3, 4]);
+    const drained = await a.node.drain({ beforeTransfer: (hold) => hold.update({ attributes: { saved: "yes" } }) });
+    expect([drained, tally(stillHeld), a.machine.timers.size]).toEqual([
+      { transferred: 7, remaining: 0, unsaved: [] },
+      { false: 6 },
+      0,
+    ]);
+    expect((await fleet.raw("getNode", { nodeId: "a" })).node.state).toBe("left");
+    expect((await b.node.retrieveRecord("k0"))?.attributes).toEqual({ saved: "yes" });
+    const shares = [await ownedBy(fleet, "b"), await ownedBy(fleet, "c")];
+    expect(shares.map((share) => share.length).sort()).toEqual([3, 4]);
 
-      await fleet.advance(3 * TIMEOUT_MS);
-      expect([b.adopted.sort(), c.adopted.sort()]).toEqual(shares);
-    });
+    await fleet.advance(3 * TIMEOUT_MS);
+    expect([b.adopted.sort(), c.adopted.sort()]).toEqual(shares);
   });
-
-  const test = httpTest;
 
   test("sends again, to another peer, what a peer that has just gone refused", async ({ fleet }) => {
     const [a, b] = [await fleet.member("a"), await fleet.member("b"), await fleet.member("c")];

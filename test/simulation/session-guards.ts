@@ -48,13 +48,7 @@ export const sessionGuards: Guard[] = [
   },
   {
     name: "the failed save that stops a hand-over",
-    edits: [
-      [
-        "client/sessions/lifecycle.ts",
-        ".catch(onUnsaved) : attempt());",
-        ".catch(onUnsaved) : attempt().catch(() => {}));",
-      ],
-    ],
+    edits: [["client/sessions/lifecycle.ts", "if (!onUnsaved) throw failure;", "if (!onUnsaved) return;"]],
     seed: 2,
     needs: "sessions",
   },
@@ -72,7 +66,7 @@ export const sessionGuards: Guard[] = [
   },
   {
     name: "the list of what a drain could not save",
-    edits: [["client/handover/hand-overs.ts", "departure.unsaved.add(key);", ""]],
+    edits: [["client/handover/hand-overs.ts", "leaving.unsaved.add(key);", ""]],
     seed: 2,
     needs: "sessions",
   },
@@ -108,7 +102,9 @@ export const sessionGuards: Guard[] = [
   },
   {
     name: "the save as a term runs out",
-    edits: [["client/sessions/directory.ts", "if (!membership.isFading || member.state", "if (true || member.state"]],
+    edits: [
+      ["client/sessions/directory.ts", "if (this.membership.isFading && member.state", "if (false && member.state"],
+    ],
     seed: 2,
     needs: "sessions",
   },

@@ -6,7 +6,7 @@ import { isSameNode, type NodeRef } from "../../contract/shapes.ts";
 import { Controller } from "../../runtime/controller.ts";
 import { type Countdown, Stopwatch } from "../../runtime/countdown.ts";
 import type { Context } from "../core/context.ts";
-import { RenewedTerm, type Renewer, type Rhythm, renewalOptions } from "../terms/renewed-term.ts";
+import { RenewedTerm, type Renewer, renewalOptions } from "../terms/renewed-term.ts";
 import { relyOn } from "../terms/term.ts";
 import type { OwnCallOptions } from "../transport/caller.ts";
 import { publishState } from "../transport/diagnostics.ts";
@@ -14,9 +14,10 @@ import { Inbox, type News } from "./inbox.ts";
 import { type Joined, type JoinRequest, join } from "./join.ts";
 
 const REJOIN_BACKOFF = { firstMs: 20, everyMs: 5000 };
-/** Of the heartbeat timeout. By then one heartbeat has failed, and the next is well overdue. */
-const WARNING_SHARE = 0.15;
-const LONGEST_WARNING_MS = 10_000;
+/** Of the heartbeat timeout. At the least, one heartbeat has failed and the next is overdue. At the most, the first is. */
+const WARNING_SHARES = { least: 0.15, most: 0.4 };
+/** A little more than it takes to save a session whose `onSave` is quick. */
+const WARNING_MS_PER_RECORD = 0.15;
 /** It reads its notices, and watches its neighbours. */
 const ATTENTIVE = { listens: true, runs: {}, protocol: PROTOCOL };
 
@@ -36,14 +37,14 @@ export function isEviction(error: unknown): boolean {
 
 /** A node's place in its cluster: its epoch, and the one heartbeat that keeps it. */
 export class Membership implements Renewer {
-  readonly rhythm: Rhythm;
+  readonly rhythm: { spanMs: number };
   node!: NodeRef;
   viewId!: number;
   /** The current term, or the last one while the node is not alive. */
   term!: RenewedTerm;
   inbox!: Inbox;
   /** How long before the end of a term it counts as fading. */
-  readonly warningMs: number;
+  warningMs = 0;
   /** The term is about to end, unless a heartbeat is answered first. */
   isFading = false;
   /** The epoch will get no more time, and is using what it has left. */
@@ -79,7 +80,6 @@ export class Membership implements Renewer {
   ) {
     this.rhythm = { spanMs: input.heartbeatTimeoutMs };
     setMaxListeners(0, this.stopped.signal);
-    this.warningMs = Math.min(LONGEST_WARNING_MS, input.heartbeatTimeoutMs * WARNING_SHARE);
     this.recovery = new Controller(context.runtime, {
       reconcile: () => this.recover(),
       backoff: REJOIN_BACKOFF,
@@ -181,6 +181,12 @@ export class Membership implements Renewer {
     };
     this.term.confirm(deadline);
     this.cancelWarning?.();
+    const { spanMs } = this.rhythm;
+    const neededMs = Math.max(
+      spanMs * WARNING_SHARES.least,
+      (this.measureLoad?.()?.records ?? 0) * WARNING_MS_PER_RECORD,
+    );
+    this.warningMs = Math.min(spanMs * WARNING_SHARES.most, neededMs);
     const calmMs = this.term.remainingMs - this.warningMs;
     if (calmMs > 0) this.cancelWarning = this.context.runtime.setTimer(calmMs, () => fade(true));
     fade(calmMs <= 0);

@@ -1,6 +1,6 @@
 import type { Lease } from "../../contract/shapes.ts";
 import { printsAs } from "../core/printing.ts";
-import type { Kept } from "./keeper.ts";
+import type { HeldGrant } from "./keeper.ts";
 
 /** A lease that this process holds, and keeps until it is released. */
 export interface HeldLease {
@@ -17,7 +17,7 @@ export interface HeldLease {
   release(): Promise<void>;
 }
 
-export function heldLeaseOf(keeper: Kept, release: () => Promise<void>): HeldLease {
+export function heldLeaseOf(keeper: HeldGrant, release: () => Promise<void>): HeldLease {
   const { lease } = keeper;
   const held: HeldLease = {
     acquired: true,

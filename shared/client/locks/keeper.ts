@@ -15,7 +15,7 @@ export function leaseLost(name: string, cause?: unknown): TenureError {
 }
 
 /** A lease or a ticket that this process keeps. */
-export interface Kept {
+export interface HeldGrant {
   readonly lease: Lease;
   readonly term: Term;
   /** Told each time that a renewal has been answered. */
@@ -37,7 +37,7 @@ export function wasRevoked(lost: unknown): boolean {
 type State = { readonly name: "held" | "suspended" | "over"; readonly term: Term };
 
 /** Keeps a grant: it rides the node's heartbeat, or else is renewed for `spanMs` at a time. */
-export class LeaseKeeper implements Kept {
+export class LeaseKeeper implements HeldGrant {
   onRenewed: (() => void) | undefined;
   onTaken: (() => void) | undefined;
   /** The time that the holder of a revoked lease has to stop. */

@@ -7,19 +7,19 @@ import type { Context } from "../core/context.ts";
 import { Term } from "../terms/term.ts";
 import type { NotAcquired } from "./acquire.ts";
 import { type HeldLease, heldLeaseOf } from "./held-lease.ts";
-import { type Kept, leaseLost } from "./keeper.ts";
+import { type HeldGrant, leaseLost } from "./keeper.ts";
 import { type Obtained, Obtainer } from "./obtainer.ts";
 import type { LeaseCallback, Tried, Wanted } from "./options.ts";
 
 /** Puts a lease to use in the very turn that it comes to be held, so that leaving and closing cannot miss it. */
-type Begin<R> = (keeper: Kept, finish: () => Promise<void>) => R;
+type Begin<R> = (keeper: HeldGrant, finish: () => Promise<void>) => R;
 
 /** The leases that one client or one node holds or waits for. */
-export class LeaseRegistry {
+export class HeldLeases {
   private readonly obtainer: Obtainer;
   private readonly waits = new Set<Promise<unknown>>();
   /** Each lease that is held, with the way to wind up its use. */
-  private readonly uses = new Map<Kept, () => Promise<void>>();
+  private readonly uses = new Map<HeldGrant, () => Promise<void>>();
   /** Ends when no more leases may be taken. */
   private readonly open: Term;
 
@@ -39,7 +39,7 @@ export class LeaseRegistry {
   keep(
     name: string,
     options: Wanted,
-  ): Promise<{ acquired: true; keeper: Kept; finish(): Promise<void> } | NotAcquired> {
+  ): Promise<{ acquired: true; keeper: HeldGrant; finish(): Promise<void> } | NotAcquired> {
     return this.acquire(name, options, (keeper, finish) => ({ acquired: true as const, keeper, finish }));
   }
 
@@ -66,7 +66,7 @@ export class LeaseRegistry {
     for (const keeper of this.uses.keys()) keeper.giveUp(leaseLost(keeper.lease.name, reason));
   }
 
-  private handOver(keeper: Kept, finish: () => Promise<void>, { signal, maxHoldMs }: Wanted): HeldLease {
+  private handOver(keeper: HeldGrant, finish: () => Promise<void>, { signal, maxHoldMs }: Wanted): HeldLease {
     const release = (): Promise<void> => finish().finally(forget);
     // Nobody has to release a lease that is lost for good, so nothing may be kept for it.
     const forget = (): void => {
@@ -86,19 +86,19 @@ export class LeaseRegistry {
   }
 
   private async run<T>(
-    keeper: Kept,
+    keeper: HeldGrant,
     finish: () => Promise<void>,
     { signal, maxHoldMs }: Wanted,
     callback: LeaseCallback<T>,
   ): Promise<T> {
     const { term } = keeper;
     // The callback can be asked to stop while the lease is still held, and it stays held until the callback has stopped.
-    const notice = term.child();
-    const stopListening = onAbort(signal, (reason) => notice.end(reason));
+    const callbackTerm = term.child();
+    const stopListening = onAbort(signal, (reason) => callbackTerm.end(reason));
     // It starts once the use is on record, since its first act may be to leave or to close.
     const calledBack = Promise.resolve().then(async () => {
-      notice.throwIfEnded();
-      const value = await callback({ token: keeper.lease.token, signal: notice.signal });
+      callbackTerm.throwIfEnded();
+      const value = await callback({ token: keeper.lease.token, signal: callbackTerm.signal });
       term.throwIfEnded();
       return value;
     });
@@ -107,7 +107,7 @@ export class LeaseRegistry {
     const work = abortable(calledBack, overdue?.signal).finally(stopTiming);
     const finished = work.then(finish, finish);
     this.uses.set(keeper, () => {
-      notice.end(this.open.reason);
+      callbackTerm.end(this.open.reason);
       return finished;
     });
     await finished.catch((error: unknown) => this.reportUnlessEnding(error));
@@ -117,7 +117,7 @@ export class LeaseRegistry {
   }
 
   /** No overlap: the signal aborts before `then` can release anything. Returns the function that stops timing. */
-  private whenOverdue(keeper: Kept, maxHoldMs: number | undefined, then: (reason: unknown) => void): () => void {
+  private whenOverdue(keeper: HeldGrant, maxHoldMs: number | undefined, then: (reason: unknown) => void): () => void {
     if (maxHoldMs === undefined) return () => {};
     const end = (): void => {
       const message = `${quote(keeper.lease.name)} was held for its maxHoldMs, ${maxHoldMs} ms`;
@@ -155,7 +155,11 @@ export class LeaseRegistry {
   }
 
   /** The way to give a lease back. The next local waiter gets its turn after that, or as soon as the lease is lost. */
-  private finisher(keeper: Kept, { makeWay }: Obtained, { holdAtLeastMs = 0, wasUsed }: Wanted): () => Promise<void> {
+  private finisher(
+    keeper: HeldGrant,
+    { makeWay }: Obtained,
+    { holdAtLeastMs = 0, wasUsed }: Wanted,
+  ): () => Promise<void> {
     const shortest = Countdown.start(this.context.runtime, holdAtLeastMs);
     const stopWatching = onAbort(keeper.term.signal, makeWay);
     return async () => {

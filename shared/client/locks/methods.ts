@@ -8,7 +8,7 @@ import { requireFunction, waitMs } from "../core/arguments.ts";
 import { printsAs } from "../core/printing.ts";
 import type { NotAcquired } from "./acquire.ts";
 import type { HeldLease } from "./held-lease.ts";
-import type { LeaseRegistry } from "./leases.ts";
+import type { HeldLeases } from "./leases.ts";
 import { requireLeaseName } from "./names.ts";
 import {
   type LeaseCallback,
@@ -107,7 +107,7 @@ function bothForms<Callback>(method: string, schemas: ReturnType<typeof schemasO
 }
 
 export function leaseMethods(
-  leases: LeaseRegistry,
+  leases: HeldLeases,
   clock: Clock,
   fields: typeof nodeLeaseFields,
 ): LeaseMethods<LeaseOptions> {

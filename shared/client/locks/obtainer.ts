@@ -9,7 +9,7 @@ import type { Context } from "../core/context.ts";
 import { type LeaseRequest, leaseId } from "../core/orphans.ts";
 import { acquire, type NotAcquired } from "./acquire.ts";
 import type { Grant } from "./grant.ts";
-import { type Kept, LeaseKeeper } from "./keeper.ts";
+import { type HeldGrant, LeaseKeeper } from "./keeper.ts";
 import { processLabel, requireLeaseName } from "./names.ts";
 import type { Wanted } from "./options.ts";
 import { Queues } from "./queueing.ts";
@@ -23,7 +23,7 @@ const LONGEST_TURN_MS = 30_000;
 /** Something that has been granted. Call one of `keep` and `giveBack`. */
 export interface Obtained {
   acquired: true;
-  keep(): Kept;
+  keep(): HeldGrant;
   giveBack(): Promise<void>;
   /** Lets the next waiter in this process go on, and resolves when no ticket is left. Safe to repeat. */
   makeWay(): Promise<void> | undefined;
@@ -100,7 +100,8 @@ export class Obtainer {
   }
 
   private leaseFrom(grant: Grant, wanted: Wanted, makeWay: Obtained["makeWay"]): Obtained {
-    const keep = (): Kept => new LeaseKeeper(this.context, grant, this.membership ?? { spanMs: this.spanOf(wanted) });
+    const keep = (): HeldGrant =>
+      new LeaseKeeper(this.context, grant, this.membership ?? { spanMs: this.spanOf(wanted) });
     return { acquired: true, keep, giveBack: () => grant.release(), makeWay };
   }
 

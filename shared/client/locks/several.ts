@@ -4,7 +4,7 @@ import { limits } from "../../contract/limits.ts";
 import { Countdown } from "../../runtime/countdown.ts";
 import type { Clock } from "../../runtime/runtime.ts";
 import { requireArgument } from "../core/arguments.ts";
-import type { LeaseRegistry } from "./leases.ts";
+import type { HeldLeases } from "./leases.ts";
 import { requireLeaseName } from "./names.ts";
 import type { Tried, Wanted } from "./options.ts";
 
@@ -16,7 +16,7 @@ const someNames = z.array(key, { error }).check(z.minLength(1, { error }), z.max
 
 /** Everyone takes them in one order, so no two callers can each wait for what the other has. */
 export function runWithAll<T>(
-  leases: LeaseRegistry,
+  leases: HeldLeases,
   clock: Clock,
   given: readonly string[],
   options: Wanted,

@@ -8,7 +8,7 @@ import type { Context } from "../core/context.ts";
 import { RenewedTerm } from "../terms/renewed-term.ts";
 import { relyOn, type Term } from "../terms/term.ts";
 import { type OwnCallOptions, priorities } from "../transport/caller.ts";
-import { type Kept, leaseLost } from "./keeper.ts";
+import { type HeldGrant, leaseLost } from "./keeper.ts";
 
 const LONGEST_RETRY_MS = 2000;
 
@@ -16,7 +16,7 @@ export type TicketRequest = Omit<Input<"takeTicket">, "ticketId" | "requestId"> 
 export type Place = Result<"checkTicket">;
 
 /** One place in a queue, renewed from when it is taken until it is released. */
-export class Ticket implements Kept {
+export class Ticket implements HeldGrant {
   readonly term: RenewedTerm;
   /** As it was taken. */
   lease!: Lease;

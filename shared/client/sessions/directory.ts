@@ -6,6 +6,7 @@ import { Alarms } from "../../runtime/alarms.ts";
 import { Controller } from "../../runtime/controller.ts";
 import { Countdown } from "../../runtime/countdown.ts";
 import { Limiter, Turns } from "../../runtime/limiter.ts";
+import { sleep } from "../../runtime/runtime.ts";
 import { inTime, onAbort } from "../../runtime/signals.ts";
 import { Watcher } from "../../runtime/watcher.ts";
 import type { Membership } from "../cluster/membership.ts";
@@ -23,6 +24,9 @@ import { Lifecycle } from "./lifecycle.ts";
 const SAVES_AT_ONCE = 56;
 /** However many requests come, a step that has failed is not taken again sooner than this. */
 const SOONEST_RETRY_MS = 250;
+const BACKOFF = { firstMs: SOONEST_RETRY_MS, everyMs: 60_000 };
+/** Between turns, a heartbeat's reply can be heard, and make the rest needless. */
+const LAST_SAVES_IN_A_TURN = 500;
 /** How long `onArrive` fails before a peer is given the session. It doubles each time that the session comes back. */
 const FIRST_PATIENCE_MS = 3000;
 const LONGEST_PATIENCE_MS = 10 * 60_000;
@@ -50,6 +54,7 @@ export class Directory implements Runner, Home<Lifecycle> {
   private readonly failures = new Map<Lifecycle, Failure>();
   private readonly offers = new LRUCache<string, number>({ maxSize: REMEMBERED_OFFERS, sizeCalculation: () => 1 });
   private readonly controller: Controller<Lifecycle>;
+  private readonly lastSaves: Controller<Lifecycle>;
 
   constructor(
     readonly context: Context,
@@ -63,8 +68,17 @@ export class Directory implements Runner, Home<Lifecycle> {
     this.alarms = new Alarms(context.runtime);
     this.controller = new Controller(context.runtime, {
       reconcile: (member) => this.reconcile(member),
-      backoff: { firstMs: SOONEST_RETRY_MS, everyMs: 60_000 },
+      backoff: BACKOFF,
       signal: membership.stopSignal,
+    });
+    this.lastSaves = new Controller(context.runtime, {
+      reconcile: (...members) => {
+        for (const member of members) this.saveForOutage(member);
+        return sleep(context.runtime, 0);
+      },
+      backoff: BACKOFF,
+      batch: LAST_SAVES_IN_A_TURN,
+      atOnce: 1,
     });
     const away = (): Lifecycle[] => [...this.members.values()].filter((member) => member.isWaitingOutOutage);
     membership.onChange(() => away().map((member) => this.controller.queue(member)));
@@ -153,13 +167,17 @@ export class Directory implements Runner, Home<Lifecycle> {
     if (this.lastHooks.size > 0) await inTime(this.context.runtime, limit, Promise.all(this.lastHooks)).catch(() => {});
   }
 
-  /** Outage is no loss: as the term runs out the session is saved, and it takes no work until the term is safe again. */
   private carryOn(member: Lifecycle): void {
-    const { membership } = this;
     this.wake(member);
-    if (!membership.isFading || member.state !== "running" || !this.settings.hooks.onSave) return;
+    if (this.membership.isFading && member.state === "running" && this.settings.hooks.onSave)
+      this.lastSaves.queue(member);
+  }
+
+  /** Outage is no loss: as the term runs out the session is saved, and it takes no work until the term is safe again. */
+  private saveForOutage(member: Lifecycle): void {
+    const { membership } = this;
     const isOff = (): boolean => !member.isHeld || !membership.isFading;
-    // A failure matters only if the term does end, and is reported then.
+    if (isOff()) return;
     void member.leave({ kind: "outage", isOff, onUnsaved: () => {}, letGo: () => this.until(member, isOff) });
   }
 

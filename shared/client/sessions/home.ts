@@ -26,6 +26,7 @@ export interface Home<Member> {
   /** One key's hooks run in order, so a slow `onLost` cannot drop what the next `onArrive` has loaded. */
   readonly hookTurns: Turns;
   readonly exitTurns: Turns;
+  /** A call that waits takes far more memory than a place here, and all of them can save at once. */
   readonly saves: Limiter;
   readonly alarms: Alarms;
   /** How many sessions the application has. */

@@ -197,21 +197,29 @@ export class Lifecycle implements HoldUser, Gated, Running, Sleeper {
     this.hold.interrupt(ended("the session is being handed over"));
   }
 
-  private async save({ isOff, onUnsaved }: WayOut<unknown>): Promise<void> {
-    const { context, membership, settings, saves } = this.home;
+  private async save({ kind, isOff, onUnsaved }: WayOut<unknown>): Promise<void> {
+    const { context, membership, settings } = this.home;
     const grace = Countdown.start(context.runtime, settings.graceMs);
     const attempt = async (): Promise<void> => {
       if (!this.isDirty || isOff?.()) return;
-      if (!this.isHeld) throw hookFailure("onSave", this.hold.key, membership.term.reason ?? this.hold.term.reason);
-      this.saver ??= new Saver(this, context.runtime, saves);
+      if (!this.isHeld) throw membership.term.reason ?? this.hold.term.reason;
+      this.saver ??= new Saver(this, this.home);
       this.become("saving");
       await this.saver.attempt(Math.max(SHORTEST_SAVE_MS, grace.remainingMs), () =>
         settings.hooks.onSave?.(this.session),
       );
       this.isDirty = false;
     };
-    const mayPass = (error: unknown): boolean => this.state !== "gone" && !isHopeless(error);
-    await (onUnsaved ? retrying(context.runtime, grace, attempt, mayPass).catch(onUnsaved) : attempt());
+    // For an outage, it is enough that the save is remembered.
+    const mayPass = (error: unknown): boolean =>
+      this.state !== "gone" && !isHopeless(error) && !(kind === "outage" && this.saver?.unsent);
+    await (onUnsaved ? retrying(context.runtime, grace, attempt, mayPass) : attempt()).catch((cause: unknown) => {
+      // Before an outage, a failure matters only if the term does end, and is reported then.
+      if (kind === "outage") return;
+      const failure = hookFailure("onSave", this.hold.key, cause);
+      if (!onUnsaved) throw failure;
+      onUnsaved(failure);
+    });
   }
 
   private dropKeepingSave(kind: LossKind): void {
@@ -246,7 +254,8 @@ export class Lifecycle implements HoldUser, Gated, Running, Sleeper {
     const cause = unsent && (await saves.run(() => this.hold.storeAfterwards(unsent)).then(() => {}, refusal));
     this.isDirty = unsent ? cause !== undefined && !isDeepStrictEqual({ ...record, ...unsent }, record) : !!failure;
     const message = `the last save of ${quote(key)} before an outage was lost: somebody else has had the session since`;
-    if (this.isDirty) context.report(unsent ? new TenureError("NOT_OWNER", message, { cause }) : failure);
+    if (this.isDirty)
+      context.report(unsent ? new TenureError("NOT_OWNER", message, { cause }) : hookFailure("onSave", key, failure));
     this.drop("outage");
   }
 

@@ -2,13 +2,13 @@
 import { hasCode, quote, TenureError } from "../../contract/errors.ts";
 import type { Content } from "../../contract/fields.ts";
 import { parseInput } from "../../contract/parse.ts";
-import type { Limiter } from "../../runtime/limiter.ts";
-import type { Runtime } from "../../runtime/runtime.ts";
-import { inTime, withAnySignal } from "../../runtime/signals.ts";
+import { withAnySignal } from "../../runtime/signals.ts";
 import type { Hold } from "../holds/hold.ts";
 import type { CallOptions } from "../transport/caller.ts";
-import { hookFailure } from "./hooks.ts";
+import type { Home } from "./home.ts";
 import { scope } from "./scope.ts";
+
+const NOT_SENT = new TenureError("UNAVAILABLE", "not sent yet: it will be stored once Tenure can be reached");
 
 /** Whether a save that failed for this would fail every time. */
 export function isHopeless(error: unknown, depth: number = 3): boolean {
@@ -33,9 +33,7 @@ export class Saver {
 
   constructor(
     private readonly session: { readonly hold: Hold; runHook(hook: () => unknown): Promise<unknown> },
-    private readonly runtime: Runtime,
-    /** A call that waits takes far more memory than a place in this queue, and a whole node's sessions can save at once. */
-    private readonly queue: Limiter,
+    private readonly home: Pick<Home<never>, "context" | "membership" | "saves">,
   ) {}
 
   /** Makes an update, as part of the save that it comes from, or else of the one that is under way. */
@@ -57,30 +55,33 @@ export class Saver {
     const perform = async (): Promise<void> => {
       // Once the term is over the session may be another node's, so no save begins.
       session.hold.term.throwIfEnded();
-      attempt.sending.signal.throwIfAborted();
-      await scope.run(attempt, save);
+      if (attempt.state === "running") await scope.run(attempt, save);
       // A hook need not wait for its own updates, nor repeat one that failed.
       await Promise.all(attempt.updates);
-      if (this.unsent) await this.send(attempt, this.unsent, {});
+      if (this.unsent && attempt.state === "running") await this.send(attempt, this.unsent, {});
     };
-    const late = (): TenureError => new TenureError("UNAVAILABLE", `it took over ${Math.ceil(limitMs)} ms`);
     this.latest = attempt;
-    this.outcome = inTime(this.runtime, { limitMs, late }, session.runHook(perform)).then(
-      () => {
-        attempt.state = "done";
-      },
-      (error: unknown) => {
-        attempt.state = "failed";
-        attempt.sending.abort(error);
-        throw hookFailure("onSave", session.hold.key, error);
-      },
-    );
+    this.outcome = new Promise((resolve, reject) => {
+      const end = (state: "done" | "failed", error?: unknown): void => {
+        if (attempt.state !== "running") return;
+        attempt.state = state;
+        cancel();
+        if (attempt.updates.size > 0) attempt.sending.abort(error);
+        state === "done" ? resolve() : reject(error);
+      };
+      const late = (): void => end("failed", new TenureError("UNAVAILABLE", `it took over ${Math.ceil(limitMs)} ms`));
+      const cancel = this.home.context.runtime.setTimer(limitMs, late);
+      session.runHook(perform).then(
+        () => end("done"),
+        (error: unknown) => end("failed", error),
+      );
+    });
     return this.outcome;
   }
 
   /** The hold is over. The attempt's updates now fail at once, so that its hook ends, but are still remembered. */
   stopSending(reason: unknown): void {
-    this.latest?.sending.abort(reason);
+    if (this.latest?.state === "running") this.latest.sending.abort(reason);
   }
 
   private async send(attempt: Attempt, given: Content, options: CallOptions): Promise<void> {
@@ -89,9 +90,12 @@ export class Saver {
     // A copy, since `onLost` may empty the application's own objects before it is sent.
     const content: Content = JSON.parse(JSON.stringify(given));
     this.unsent = { ...this.unsent, ...content };
+    const { membership, saves } = this.home;
+    // All of a node's sessions save as its term runs out, and there is no time to queue them for a service that is silent.
+    if (membership.isFading && !membership.isEvicted && saves.isFull) throw NOT_SENT;
     const sent = withAnySignal([attempt.sending.signal, options.signal], (signal) => {
       signal.throwIfAborted();
-      return this.queue.run(() => hold.renew({ ...options, signal }, content), signal);
+      return saves.run(() => hold.renew({ ...options, signal }, content), signal);
     });
     attempt.updates.add(sent);
     await sent.finally(() => attempt.updates.delete(sent));

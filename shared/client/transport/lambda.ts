@@ -6,25 +6,25 @@ import type { Api } from "./http.ts";
 import { type AwsOptions, Signer } from "./signer.ts";
 
 type Settings = AwsOptions & { namePrefix: string; endpoint?: string };
-type Place = { base: URL; signer: Signer };
+type Endpoint = { base: URL; signer: Signer };
 
 /** The local stack checks neither. */
 const localIdentity = { region: "us-east-1", credentials: { accessKeyId: "local", secretAccessKey: "local" } };
 
 export function invokeApi(settings: Settings, clock: Clock): Api {
-  let place: Promise<Place> | undefined;
+  let endpoint: Promise<Endpoint> | undefined;
   return async (operation, inputJson) => {
-    place ??= locate(settings, clock).catch((cause: Error) => {
-      place = undefined;
+    endpoint ??= locate(settings, clock).catch((cause: Error) => {
+      endpoint = undefined;
       throw new TenureError("INVALID_INPUT", cause.message);
     });
     const to = `${settings.namePrefix}-${functionFor(operation)}`;
     const path = `/2015-03-31/functions/${encodeURIComponent(to)}/invocations`;
-    return { ...(await place), to, path, body: `{"operation":"${operation}","input":${inputJson}}`, isInvoke: true };
+    return { ...(await endpoint), to, path, body: `{"operation":"${operation}","input":${inputJson}}`, isInvoke: true };
   };
 }
 
-async function locate({ endpoint, ...given }: Settings, clock: Clock): Promise<Place> {
+async function locate({ endpoint, ...given }: Settings, clock: Clock): Promise<Endpoint> {
   const { profile } = given;
   const local = endpoint && !profile && isLoopback(new URL(endpoint)) ? localIdentity : undefined;
   const region = given.region ?? local?.region ?? (await (await import("#aws")).configuredRegion(profile));

@@ -1,4 +1,4 @@
-import { type Kept, wasRevoked } from "../../../../shared/client/locks/keeper.ts";
+import { type HeldGrant, wasRevoked } from "../../../../shared/client/locks/keeper.ts";
 import type { Wanted } from "../../../../shared/client/locks/options.ts";
 import type { Client } from "../../../../shared/client/tenure.ts";
 import type { RenewedTerm } from "../../../../shared/client/terms/renewed-term.ts";
@@ -30,7 +30,7 @@ export interface Plan {
 }
 
 interface Held {
-  keeper: Kept;
+  keeper: HeldGrant;
   /** Releases it, unless it must be held for longer. */
   finish(): Promise<void>;
 }
