@@ -76,7 +76,6 @@ export default defineConfig({
     // Most of what a call allocates is dead by its end, so a larger nursery saves most of the collector's work.
     execArgv: ["--max-semi-space-size=64"],
     globalSetup: ["test/support/bundles-folder.ts"],
-    setupFiles: ["test/support/setup.ts"],
     testTimeout: 60_000,
     hookTimeout: 60_000,
     env: offlineEnvironment,

@@ -18,7 +18,11 @@ export const tablePermissions: Record<FunctionName, readonly TablePermission[]> 
     { table: "records", index: byOwner.name, actions: ["Query"] },
     { table: "heartbeats", actions: ["GetItem", "UpdateItem", "Query", "BatchWriteItem"] },
   ],
-  nodes: [{ table: "heartbeats", actions: ["GetItem", "UpdateItem", "Query"] }],
+  nodes: [
+    { table: "records", actions: ["BatchGetItem"] },
+    { table: "records", index: byOwner.name, actions: ["Query"] },
+    { table: "heartbeats", actions: ["GetItem", "UpdateItem", "Query"] },
+  ],
   leases: [
     { table: "records", actions: ["GetItem", "BatchGetItem", "UpdateItem"] },
     { table: "records", index: byAdditionalKey.name, actions: ["Query"] },

@@ -6,6 +6,8 @@ import type { Connection } from "../../shared/server/store/client.ts";
 import { isFromForeignPage, listenOnLoopback } from "../loopback/loopback.ts";
 import { holdDataFolder } from "./data-folder.ts";
 import { InFlight } from "./in-flight.ts";
+import { inProcess } from "./in-process.ts";
+import "./parse-once.ts";
 
 export interface EngineOptions {
   /** Default: in memory. */
@@ -14,6 +16,8 @@ export interface EngineOptions {
 
 export interface Engine {
   endpoint: string;
+  /** The quickest way there from this process. */
+  connection: Connection;
   close(): Promise<void>;
 }
 
@@ -46,7 +50,12 @@ export async function startEngine({ dataDir }: EngineOptions = {}): Promise<Engi
   }
 
   let closed: Promise<void> | undefined;
-  return { endpoint: await listenOnLoopback(server, 0), close: () => (closed ??= close()) };
+  const endpoint = await listenOnLoopback(server, 0);
+  return {
+    endpoint,
+    connection: inProcess(localConnection(endpoint), serve, inFlight),
+    close: () => (closed ??= close()),
+  };
 }
 
 /** dynalite carries on with a request whose client has gone, and then no event marks its reply: only `end` does. */

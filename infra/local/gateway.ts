@@ -17,7 +17,7 @@ export async function serveHttpApi(request: IncomingMessage, functions: Function
   const name = routedOperation(request);
   const event = gatewayEvent(request, await readBody(request, checkBodySize), new Date());
   if (functions.isFull) throw new TenureError("UNAVAILABLE", TOO_MANY_CALLS);
-  return (await functions.invoke(functionFor(name), event, randomUUID())) as HttpReply;
+  return (await functions.invoke(functionFor(name), event, randomUUID(), request.socket)) as HttpReply;
 }
 
 function routedOperation(request: IncomingMessage): OperationName {

@@ -50,7 +50,7 @@ export async function serveInvoke(request: IncomingMessage, functions: Functions
     const event = await payloadOf(request, maxPayloadBytes[type]);
     if (type === "DryRun") return { statusCode: 204, headers, body: "" };
     if (functions.isFull) throw new InvokeError("TooManyRequestsException", TOO_MANY_CALLS);
-    const invocation = functions.invoke(name, event, requestId);
+    const invocation = functions.invoke(name, event, requestId, type === "Event" ? undefined : request.socket);
     if (type === "Event") return { statusCode: 202, headers, body: "" };
     const body = JSON.stringify(await invocation);
     return { statusCode: 200, headers: { ...headers, "x-amz-executed-version": "$LATEST" }, body };

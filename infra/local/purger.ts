@@ -1,5 +1,5 @@
 /** What DynamoDB's TTL does, for an engine that has none. */
-import { DeleteCommand, paginateScan } from "@aws-sdk/lib-dynamodb";
+import { DeleteItemCommand, paginateScan } from "@aws-sdk/client-dynamodb";
 import { Controller } from "../../shared/runtime/controller.ts";
 import { type Runtime, systemRuntime } from "../../shared/runtime/runtime.ts";
 import { ended } from "../../shared/runtime/signals.ts";
@@ -21,18 +21,22 @@ export function startPurger(
   hasItems: boolean,
   clock: Runtime = systemRuntime,
 ): Purger {
-  const { client, close } = connectTo(connection);
+  const client = connectTo(connection);
   const stopped = new AbortController();
   const { signal } = stopped;
 
   async function purge(TableName: string): Promise<void> {
     const names = { ExpressionAttributeNames: { "#ttl": "ttl" } };
-    const due = { TableName, ...names, ExpressionAttributeValues: { ":now": Math.floor(clock.now() / 1000) } };
+    const due = {
+      TableName,
+      ...names,
+      ExpressionAttributeValues: { ":now": { N: String(Math.floor(clock.now() / 1000)) } },
+    };
     const scan = { ...due, FilterExpression: "#ttl <= :now", ProjectionExpression: "pk, sk" };
     for await (const { Items = [] } of paginateScan({ client, pageSize: ITEMS_PER_PAGE }, scan)) {
       for (const Key of signal.aborted ? [] : Items) {
         // An item that has been written since the scan stays.
-        await client.send(new DeleteCommand({ ...due, Key, ConditionExpression: "#ttl <= :now" })).catch(() => {});
+        await client.send(new DeleteItemCommand({ ...due, Key, ConditionExpression: "#ttl <= :now" })).catch(() => {});
       }
       signal.throwIfAborted();
     }
@@ -51,7 +55,7 @@ export function startPurger(
   return {
     close() {
       stopped.abort(ended("the stack is closing"));
-      return controller.settled().then(close);
+      return controller.settled().then(() => client.destroy());
     },
   };
 }

@@ -42,7 +42,7 @@ export async function startLocalStack(options: LocalStackOptions = {}): Promise<
     const engine = await engineFor(valid);
     parts.push(engine);
     await provision(engine.endpoint, tables);
-    const connection = localConnection(engine.endpoint);
+    const { connection } = engine;
     const clock = new SkippingClock(options.runtime);
     if (valid.dynamodbEndpoint === undefined)
       parts.push(startPurger(connection, tables, valid.dataDir !== undefined, clock.ofService));
@@ -67,7 +67,7 @@ export async function startLocalStack(options: LocalStackOptions = {}): Promise<
 
 async function engineFor({ dynamodbEndpoint, dataDir }: ValidOptions): Promise<Engine> {
   if (dynamodbEndpoint === undefined) return startEngine({ dataDir });
-  return { endpoint: dynamodbEndpoint, close: () => Promise.resolve() };
+  return { endpoint: dynamodbEndpoint, connection: localConnection(dynamodbEndpoint), close: () => Promise.resolve() };
 }
 
 async function provision(endpoint: string, tables: TableNames): Promise<void> {

@@ -30,9 +30,12 @@ function distinct(element: z.ZodMiniString<string>, max: number): z.ZodMiniArray
   );
 }
 
-export function batchOf<Element extends z.ZodMiniType>(element: Element): z.ZodMiniArray<Element> {
-  const error = `must be an array of at most ${limits.batch} entries`;
-  return z.array(element, { error }).check(z.maxLength(limits.batch, { error }));
+export function batchOf<Element extends z.ZodMiniType>(
+  element: Element,
+  max: number = limits.batch,
+): z.ZodMiniArray<Element> {
+  const error = `must be an array of at most ${max} entries`;
+  return z.array(element, { error }).check(z.maxLength(max, { error }));
 }
 
 export const key = text(limits.keyBytes);

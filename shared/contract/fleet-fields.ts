@@ -44,6 +44,8 @@ const partitionSet = z.strictObject(
     count: partitionCount,
     /** Set by a node that takes no more: how many it has. */
     keeps: z.optional(integer(0, limits.partitions)),
+    /** It shares out what does not divide evenly by each node's partitions of all names. That needs all the nodes to. */
+    levels: flag,
     /** Those that it has lately failed to activate. */
     refuses: listOf(integer(0, limits.partitions - 1), limits.refusedPartitions),
   },

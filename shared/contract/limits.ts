@@ -33,6 +33,7 @@ export const limits = {
   partitionSets: 16,
   refusedPartitions: 32,
   tickets: 256,
+  renewedTickets: 16,
   permits: 1_000_000,
   maxTicketTtlMs: DAY_MS,
 } as const;

@@ -73,7 +73,7 @@ export const nodeOperations = {
     summary: "End one's own epoch at once, so that successors need not wait.",
     home: "nodes",
     access: "use",
-    input: () => input({ node }),
+    input: () => input({ node, settledNotices: z.optional(counter) }),
     result: () => result({ left: z.boolean() }),
     refusals: [],
   },

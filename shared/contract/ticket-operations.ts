@@ -1,5 +1,5 @@
 import * as z from "zod/mini";
-import { cluster, flag, id, inNodesCluster, integer, key, node } from "./fields.ts";
+import { batchOf, cluster, flag, id, inNodesCluster, integer, key, node } from "./fields.ts";
 import { limits } from "./limits.ts";
 import { type Definition, input, result } from "./operation.ts";
 import { lease, queue, queueKind, ticket } from "./shapes.ts";
@@ -52,6 +52,14 @@ export const ticketOperations = {
     input: () => input({ ...named, ttlMs: z.optional(ticketTtlMs) }),
     result: () => result(place),
     refusals: ["LEASE_LOST"],
+  },
+  renewTickets: {
+    summary: "Lengthen the terms of several tickets of one queue, with one write.",
+    home: "leases",
+    access: "use",
+    input: () => input({ cluster, name: key, ticketIds: batchOf(id, limits.renewedTickets), ttlMs: ticketTtlMs }),
+    result: () => result({ tickets: z.array(z.nullable(ticket)) }),
+    refusals: [],
   },
   releaseTicket: {
     summary: "Give up a ticket, whether it is granted or waiting.",

@@ -32,11 +32,12 @@ export class Limiter {
     this.lanes = [places].flat().map((places) => ({ places, waiting: new Set(), inside: 0 }));
   }
 
-  /** For a limiter with one priority. */
-  resize(places: number): void {
-    const lane = this.lanes[0] as Lane;
-    lane.places = places;
-    while (lane.waiting.size > 0 && this.hasRoom(lane)) this.admitNext(lane);
+  /** A number for each priority. */
+  resize(...places: number[]): void {
+    for (const [priority, lane] of this.lanes.entries()) {
+      lane.places = places[priority] ?? lane.places;
+      while (lane.waiting.size > 0 && this.hasRoom(lane)) this.admitNext(lane);
+    }
   }
 
   /** For a limiter with one priority. */

@@ -8,13 +8,14 @@ import type { Call, Rule, Settings } from "./rules/call.ts";
 import { listLeases } from "./rules/leases/lease-listing.ts";
 import { checkLeases, getLease, getLeases } from "./rules/leases/lease-state.ts";
 import { acquireLease, releaseLease, renewLease } from "./rules/leases/leases.ts";
+import { leaveCluster } from "./rules/leases/leaving.ts";
 import { sweepNode } from "./rules/leases/sweeping.ts";
 import { Memory } from "./rules/memory.ts";
 import { heartbeat } from "./rules/nodes/heartbeat.ts";
-import { evictNode, joinCluster, leaveCluster, updateNode } from "./rules/nodes/membership.ts";
+import { evictNode, joinCluster, updateNode } from "./rules/nodes/membership.ts";
 import { getNode, listNodes } from "./rules/nodes/node-listing.ts";
 import { revokeLease } from "./rules/queues/revoking.ts";
-import { checkTicket, getQueue, releaseTicket, takeTicket } from "./rules/queues/tickets.ts";
+import { checkTicket, getQueue, releaseTicket, renewTickets, takeTicket } from "./rules/queues/tickets.ts";
 import { claimRecord, tryAdoptRecord, tryAdoptRecords } from "./rules/records/adoption.ts";
 import { retrieveRecord, retrieveRecordsByAdditionalKey, retrieveRecordsByOwner } from "./rules/records/lookups.ts";
 import { askNode, readNotices } from "./rules/records/notices.ts";
@@ -58,6 +59,7 @@ const rules: { [Name in OperationName]: Rule<Name> } = {
   revokeLease,
   takeTicket,
   checkTicket,
+  renewTickets,
   releaseTicket,
   getQueue,
   readNotices,
@@ -83,11 +85,11 @@ export class Service {
   readonly close: () => void;
 
   constructor(settings: Settings, runtime: Runtime, connection?: Connection) {
-    const { client, close } = connectTo(connection);
+    const client = connectTo(connection);
     const records = new Table(client, settings.tables.records);
     const heartbeats = new Table(client, settings.tables.heartbeats);
     this.shared = { settings, runtime, records, heartbeats, memory: new Memory() };
-    this.close = close;
+    this.close = () => client.destroy();
   }
 
   async run<Name extends OperationName>(

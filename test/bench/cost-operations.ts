@@ -79,6 +79,11 @@ export async function measureOperations(): Promise<Map<string, Usage>> {
     for (let at = 1; at < 19; at++) await prepare("takeTicket", { ...queued(String(at)), ...permit });
     await row("takeTicket", "twentieth", { ...queued("19"), ...permit });
     await row("checkTicket", "of twenty", queued("19"));
+    await row("renewTickets", "five of twenty", {
+      name: "exports",
+      ticketIds: ["15", "16", "17", "18", "19"],
+      ttlMs: 600_000,
+    });
     await row("getQueue", "of twenty", { name: "exports" });
     await row("revokeLease", "of twenty", { name: "exports" });
     await row("releaseTicket", "of twenty", queued("0"));

@@ -8,9 +8,10 @@ import { clientMemory, sessionMemory } from "./measures/client-memory.ts";
 import { contention } from "./measures/contention.ts";
 import { deploy } from "./measures/deploy.ts";
 import { failover } from "./measures/failover.ts";
-import { fleetBalance, fleetFailover, fleetIdle, idleFailover } from "./measures/fleet.ts";
+import { fleetBalance, fleetFailover, fleetIdle, idleFailover, overload, queueCost } from "./measures/fleet.ts";
 import { functionMemory } from "./measures/function-memory.ts";
 import { holding } from "./measures/holding.ts";
+import { age, crowd, localStack } from "./measures/local-stack.ts";
 import { lookup } from "./measures/lookup.ts";
 import { recovery } from "./measures/recovery.ts";
 import { routing } from "./measures/routing.ts";
@@ -33,6 +34,11 @@ const measures = {
   "fleet-failover": fleetFailover,
   "idle-failover": idleFailover,
   "fleet-balance": fleetBalance,
+  overload,
+  crowd,
+  age,
+  "queue-cost": queueCost,
+  "local-stack": localStack,
   bundles,
   "function-memory": functionMemory,
   "client-memory": clientMemory,

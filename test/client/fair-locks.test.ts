@@ -250,9 +250,9 @@ test("a take that lands after its waiter has aborted leaves no ticket", async ({
 
 test("a release that fails is reported, and repeated in the background", async ({ fleet }) => {
   const { tenure, wire, errors } = await fleet.client();
-  wire.inject("releaseTicket", throttle, 10);
+  wire.inject("releaseTicket", loseRequest, 10);
   expect(await fleet.run(tenure.semaphore(name, { limit: 1 }).withPermit({ ttlMs: 60_000 }, () => 7))).toBe(7);
-  expect(errors).toMatchObject([{ code: "UNAVAILABLE" }]);
+  expect(errors).toMatchObject([{ code: "OUTCOME_UNKNOWN" }]);
   await fleet.advance(1000);
   expect(await holdersIn(fleet)).toEqual([]);
 });

@@ -39,7 +39,9 @@ describe("a drain", () => {
     const adopted: string[] = [];
     plain.node.failover({ onAdopt: ({ primaryKey }) => adopted.push(primaryKey) });
     await a.add("room");
-    await expect(a.sessions.handOver("room", "other")).rejects.toThrow('"other" does not run sessions such as "room"');
+    await expect(fleet.run(a.sessions.handOver("room", "other"))).rejects.toThrow(
+      '"other" does not run sessions such as "room"',
+    );
     expect(await fleet.run(a.node.drain())).toEqual({ transferred: 0, remaining: 1, unsaved: [] });
     await fleet.advance(2 * TIMEOUT_MS);
     const b = await server(fleet, "b", { prefix: "room" });

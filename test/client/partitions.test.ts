@@ -132,3 +132,24 @@ test("nodes that disagree on count, and bad arguments, are refused by name", asy
   await fleet.advance(SETTLE_MS);
   expect(JSON.stringify(set)).toBe('{"name":"orders","count":4,"active":[0,1,2,3]}');
 });
+
+test("small sets are spread over the fleet, and a node that would get none causes no move", async ({ fleet }) => {
+  let moves = 0;
+  async function server(nodeId: string, counts: number[]) {
+    const { node } = await fleet.member(nodeId);
+    const hooks = { activate: () => moves++, deactivate() {} };
+    const sets = [];
+    for (const [index, count] of counts.entries())
+      sets.push(await node.partitions(`${counts.length}-${index}`, count, hooks));
+    return () => sets.flatMap(({ active }) => active).length;
+  }
+  const [many, few] = [[], []];
+  for (const nodeId of ["a", "b", "c", "d"]) many.push(await server(nodeId, [1, 2, 1, 2, 1, 2, 1, 2]));
+  for (const nodeId of ["w", "x", "y"]) few.push(await server(nodeId, [1, 2]));
+  await fleet.advance(TIMEOUT_MS);
+  expect([...many, ...few].map((size) => size())).toEqual([3, 3, 3, 3, 1, 1, 1]);
+  moves = 0;
+  const extra = await server("z", [1, 2]);
+  await fleet.advance(TIMEOUT_MS);
+  expect([extra(), moves]).toEqual([0, 0]);
+});

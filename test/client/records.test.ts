@@ -76,7 +76,7 @@ bothTransports((test) => {
     test("the default TTL is asked for until it is known, and not after", async ({ fleet }) => {
       const { tenure, wire } = await fleet.client();
       await expect(tenure.getDefaultTtl({ signal: AbortSignal.abort("stop") })).rejects.toBe("stop");
-      wire.inject("getConfig", throttle, 8);
+      wire.inject("getConfig", loseRequest, 8);
       await expect(fleet.run(tenure.getDefaultTtl())).rejects.toMatchObject({ code: "UNAVAILABLE" });
       expect([await tenure.getDefaultTtl(), await tenure.getDefaultTtl(), wire.calls.length]).toEqual([
         HOUR_MS,

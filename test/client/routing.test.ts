@@ -189,7 +189,7 @@ describe("a session that is not owned is never served", () => {
     a.wire.inject("claimRecord", throttle, always);
     const reply = a.get("/rooms/1");
     await until("the claim", () => a.wire.operations().includes("claimRecord"));
-    await fleet.advance(5000);
+    await fleet.advance(15_000);
     expect([(await reply).status, a.log]).toEqual([503, []]);
   });
 

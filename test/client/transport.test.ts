@@ -99,7 +99,7 @@ bothTransports((test) => {
 
   describe("a reply that is not the service's", () => {
     const cases: [string, WireFault, string, number][] = [
-      ["429", throttle, "UNAVAILABLE", 8],
+      ["429", throttle, "UNAVAILABLE", 15],
       ["403", answer(403), "FORBIDDEN", 1],
       ["413", answer(413), "TOO_LARGE", 1],
       ["400", answer(400), "INTERNAL", 1],

@@ -19,14 +19,16 @@ export const releases = Object.entries({ "1.0": "e9a29c3", "1.1": "23da57d" }).m
 
 export function setup() {
   execFileSync("npm", ["run", "--silent", "build"], { cwd: currentRoot, stdio: "inherit" });
-  for (const { commit, releaseRoot: cwd } of releases) {
-    const marker = join(cwd, "built");
-    if (existsSync(marker)) continue;
-    rmSync(cwd, { recursive: true, force: true });
-    mkdirSync(cwd);
-    const input = execFileSync("git", ["archive", commit], { cwd: currentRoot, maxBuffer: 2 ** 26 });
-    execFileSync("tar", ["-x"], { cwd, input });
-    execFileSync("npm", ["ci", "--no-audit", "--no-fund", "--prefer-offline"], { cwd, stdio: "inherit" });
-    writeFileSync(marker, "");
-  }
+  for (const release of releases) buildRelease(release);
+}
+
+export function buildRelease({ commit, releaseRoot: cwd }: (typeof releases)[number]) {
+  const marker = join(cwd, "built");
+  if (existsSync(marker)) return;
+  rmSync(cwd, { recursive: true, force: true });
+  mkdirSync(cwd);
+  const input = execFileSync("git", ["archive", commit], { cwd: currentRoot, maxBuffer: 2 ** 26 });
+  execFileSync("tar", ["-x"], { cwd, input });
+  execFileSync("npm", ["ci", "--no-audit", "--no-fund", "--prefer-offline"], { cwd, stdio: "inherit" });
+  writeFileSync(marker, "");
 }

@@ -81,6 +81,7 @@ test("a real success of every operation, and every error, fit the document", asy
     ["transferRecords", { primaryKeys: ["claimed", "unowned", "none"], node: a, toNodeId: "b" }],
     ["takeTicket", { name: "pool", ticketId: "t", kind: "semaphore", limit: 2, holder: "a", ttlMs: 1000 }],
     ["checkTicket", { name: "pool", ticketId: "t" }],
+    ["renewTickets", { name: "pool", ticketIds: ["t", "gone"], ttlMs: 90_000 }],
     ["getQueue", { name: "pool" }],
     ["revokeLease", { name: "pool" }],
     ["releaseTicket", { name: "pool", ticketId: "t" }],
@@ -129,7 +130,17 @@ test("the document and the service agree on null in every field, and on other ba
   const text = Object.fromEntries(
     ["primaryKey", "additionalKey", "nodeId", "toNodeId", "name", "holder", "ticketId"].map((field) => [field, "n"]),
   );
-  const samples = { ...text, node, token: 1, ttlMs: 1000, primaryKeys: [], leases: [], names: [], step: "announce" };
+  const samples = {
+    ...text,
+    node,
+    token: 1,
+    ttlMs: 1000,
+    primaryKeys: [],
+    leases: [],
+    names: [],
+    ticketIds: [],
+    step: "announce",
+  };
   for (const name of operationNames) {
     const fields = Object.keys(operations[name].input.shape);
     const valid = Object.fromEntries(Object.entries(samples).filter(([field]) => fields.includes(field)));

@@ -152,6 +152,7 @@ async function populate(world: World, cluster: string) {
     revokeLease: { cluster, name: "held", token },
     takeTicket: { ...ticket, ticketId: "new", node },
     checkTicket: { cluster, name: "pool", ticketId: "t", ttlMs: 90_000 },
+    renewTickets: { cluster, name: "pool", ticketIds: ["t"], ttlMs: 90_000 },
     releaseTicket: { cluster, name: "pool", ticketId: "t", inDoubt: true },
     getQueue: { cluster, name: "pool" },
   };

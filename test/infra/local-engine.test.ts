@@ -3,12 +3,11 @@ import { mkdirSync, writeFileSync } from "node:fs";
 import { createServer, request } from "node:http";
 import { join } from "node:path";
 import { json } from "node:stream/consumers";
-import { DescribeTableCommand, ListTablesCommand } from "@aws-sdk/client-dynamodb";
-import { BatchWriteCommand, GetCommand, PutCommand } from "@aws-sdk/lib-dynamodb";
+import { DescribeTableCommand, DynamoDBClient, ListTablesCommand } from "@aws-sdk/client-dynamodb";
+import { BatchWriteCommand, DynamoDBDocumentClient, GetCommand, PutCommand } from "@aws-sdk/lib-dynamodb";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { localConnection, startEngine } from "../../infra/local/engine.ts";
 import { listenOnLoopback } from "../../infra/loopback/loopback.ts";
-import { connectTo } from "../../shared/server/store/client.ts";
 import { createTables, deleteTables } from "../../shared/server/store/provision.ts";
 import { temporaryFolder } from "../support/processes.ts";
 
@@ -18,7 +17,7 @@ const TableName = names.records;
 async function start(options) {
   const engine = await startEngine(options);
   const connection = localConnection(engine.endpoint);
-  const { client } = connectTo(connection);
+  const client = DynamoDBDocumentClient.from(new DynamoDBClient({ ...connection, maxAttempts: 1 }));
   onTestFinished(() => engine.close());
   const tableNames = async () => (await client.send(new ListTablesCommand())).TableNames;
   return { ...engine, connection, client, tableNames };

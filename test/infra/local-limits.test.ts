@@ -58,3 +58,29 @@ test("past its limit, a call is refused at once, and not queued", async () => {
   expect(await invoke()).toBe(429);
   expect(await httpCaller(stack.url)("getConfig")).toMatchObject({ error: { code: "UNAVAILABLE" } });
 });
+
+test("behind a backlog, a heartbeat is served at once, and a call whose caller has gone is not served", async () => {
+  const engine = await startEngine();
+  const proxy = await new TableProxy(engine.endpoint, true).start();
+  const stack = await startLocalStack({ dynamodbEndpoint: proxy.endpoint, runtime: new TestClock().runtime() });
+  onTestFinished(async () => {
+    await stack.close();
+    proxy.close();
+    await engine.close();
+  });
+  const call = httpCaller(stack.url);
+  const { node } = (await call("joinCluster", { nodeId: "a" })).result;
+  const held = [];
+  const isRecordRead = ({ action, body }) => action === "GetItem" && body.Key.pk.S === "r#slow";
+  proxy.inject(isRecordRead, (deliver) => new Promise((resolve) => held.push(() => resolve(deliver()))), 16);
+  const backlog = Array.from({ length: 16 }, () => call("retrieveRecord", { primaryKey: "slow" }));
+  await until("the backlog", () => held.length === 16);
+  const abandoned = request(`${stack.url}/v1/storeRecord`, { method: "POST" }).on("error", () => {});
+  await new Promise((resolve) => abandoned.end('{"primaryKey":"abandoned"}', resolve));
+  expect(await call("heartbeat", { node })).toMatchObject({ ok: true });
+  abandoned.destroy();
+  await call("heartbeat", { node });
+  for (const release of held) release();
+  await Promise.all(backlog);
+  expect((await call("retrieveRecord", { primaryKey: "abandoned" })).result.record).toBeNull();
+});

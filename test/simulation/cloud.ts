@@ -1,9 +1,10 @@
 /** The real handlers as Lambda runs them, one call to an instance, and the two faulty hops on either side of them. */
-import type { Transport } from "../../shared/client/transport/transport.ts";
+import { Throttled, type Transport } from "../../shared/client/transport/transport.ts";
 import { TenureError } from "../../shared/contract/errors.ts";
 import type { FunctionName } from "../../shared/contract/operation.ts";
 import { functionFor, type OperationName } from "../../shared/contract/operations.ts";
 import { createHandler, type Handler } from "../../shared/server/handler/handler.ts";
+import { Capacity } from "./capacity.ts";
 import type { Json } from "./history.ts";
 import { type Chance, Machine, type Scheduler } from "./scheduler.ts";
 import type { Tables } from "./tables.ts";
@@ -66,6 +67,7 @@ export class Cloud {
   outageUntil = 0;
   /** One instance of each function serves every call, as in the local stack. */
   isSingleInstance = false;
+  readonly capacity: Capacity;
   private readonly instances = new Map<FunctionName, Instance[]>();
 
   constructor(
@@ -74,7 +76,9 @@ export class Cloud {
     private readonly weather: Weather,
     private readonly tables: Tables,
     private clockErrorMs: number,
-  ) {}
+  ) {
+    this.capacity = new Capacity(scheduler);
+  }
 
   correctClocks() {
     this.clockErrorMs = 0;
@@ -91,11 +95,17 @@ export class Cloud {
         const fault = weather.on("client hop");
         const fail = (code: "UNAVAILABLE" | "OUTCOME_UNKNOWN") =>
           client.after(weather.latencyMs(), () =>
-            reject(new TenureError(code, `${fault ?? "crash"} on the client hop`)),
+            reject(
+              new (code === "UNAVAILABLE" ? Throttled : TenureError)(code, `${fault ?? "crash"} on the client hop`),
+            ),
           );
         const lose = () => (fault === "500" || chance.odds(0.8)) && fail("OUTCOME_UNKNOWN");
         const deliver = (delayMs: number, then: (outcome: Json) => unknown = () => {}) =>
-          scheduler.after(delayMs, () => this.invoke(operation, inputJson, call, then, () => fail("OUTCOME_UNKNOWN")));
+          scheduler.after(delayMs, () => {
+            const invoke = () => this.invoke(operation, inputJson, call, then, () => fail("OUTCOME_UNKNOWN"));
+            // A copy that is turned away says nothing of the other.
+            if (!this.capacity.admit(operation, invoke)) fail(fault ? "OUTCOME_UNKNOWN" : "UNAVAILABLE");
+          });
         const answer = (outcome: Json) => {
           const delayMs = fault === "slow reply" ? weather.delayMs() : weather.latencyMs();
           const queuedMs = scheduler.now < link.congestedUntil ? link.congestionMs : 0;

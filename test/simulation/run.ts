@@ -7,6 +7,7 @@ import { Cloud, SKEW_MS, sdkIsWarm } from "./cloud.ts";
 import { calmDeploy, expectNothingStranded, lookAfterIdleDays, RUNS_ONCE } from "./healed-sessions.ts";
 import { type Effect, emptyHistory, type History, nodeName, readable, type Violation } from "./history.ts";
 import { FORMS, queueUp } from "./locks.ts";
+import { expectRecovery, RECOVERS } from "./recovers.ts";
 import { Chance, Scheduler, START } from "./scheduler.ts";
 import { Server, type Stage, TIMEOUT_MS } from "./server.ts";
 import { Tables } from "./tables.ts";
@@ -80,6 +81,7 @@ export class Simulation implements Stage {
     const onPurge = () => this.weather.count("TTL purge");
     this.tables = new Tables(this.scheduler, chance, { returnsItems: chance.odds(0.7), indexLagMs, onEffect, onPurge });
     this.cloud = new Cloud(this.scheduler, chance, this.weather, this.tables, clockErrorMs);
+    this.cloud.capacity.perSecond = chance.pick([Infinity, Infinity, 1000, 200]);
     const isFleet = chance.odds(0.12);
     this.nodeIds = LARGEST_FLEET.slice(0, isFleet ? chance.pick([3, 3, 4, 6, 7, 12]) : NODE_IDS.length);
     if (this.nodeIds.length > NODE_IDS.length) this.weather.count(`runs with ${this.nodeIds.length} nodes`);
@@ -193,6 +195,7 @@ export class Simulation implements Stage {
       });
     }
     if (weather.strikes("table hop: partition", 0.02)) this.cloud.outageUntil = scheduler.now + durationMs;
+    if (weather.strikes("stall of the service", 0.02)) this.cloud.capacity.stall(durationMs / 2);
     if (server.machine.isPaused) return;
     if (this.features.partitions && weather.strikes("cordon", 0.1)) server.node?.cordon().catch(server.expected);
     if (weather.strikes("eviction", server.app ? 0.06 : 0.02))
@@ -289,6 +292,7 @@ export class Simulation implements Stage {
     const isAlike = this.features.sessions?.rebalance === false && this.prefixes.size === 0;
     if (isAlike && isCalm && this.chance.odds(0.4)) await calmDeploy(this, judge);
     if (isCalm && (this.features.partitions || this.features.sessions?.rebalance)) await expectBalance(this, judge);
+    if (isCalm && this.stalls.length === 0 && this.chance.odds(0.12)) await expectRecovery(this);
     if (this.features.locks) await this.expectAllServed();
     for (const name of HELD_LEASES) {
       await this.eventually(
@@ -319,6 +323,7 @@ export class Simulation implements Stage {
 }
 
 function promiseBehind(goal: string) {
+  if (goal.startsWith(RECOVERS)) return "Recovers";
   if (goal === ALL_SERVED) return "First come";
   return goal.endsWith(RUNS_ONCE) ? "Nothing stranded" : goal.startsWith("the fleet") ? "Balance" : "Progress";
 }

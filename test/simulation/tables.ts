@@ -3,7 +3,7 @@ import { createRequire } from "node:module";
 import { promisify } from "node:util";
 import { type KeyDefinition, type TableRole, tableDefinitions } from "../../shared/server/store/tables.ts";
 import { type Effect, type Json, nodeName, type Snapshot } from "./history.ts";
-import "../support/parse-once.ts";
+import "../../infra/local/parse-once.ts";
 import type { Chance, Scheduler } from "./scheduler.ts";
 
 const require = createRequire(import.meta.url);

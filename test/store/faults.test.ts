@@ -70,7 +70,6 @@ describe("a handler answers within its deadline, and leaves nothing running", ()
     [hang, "heartbeat", { node }, "OUTCOME_UNKNOWN", 5000],
     [hang, "listNodes", {}, "UNAVAILABLE", 5000],
     [hang, "tryAdoptRecords", { primaryKeys: [primaryKey], node }, "UNAVAILABLE", 20_000],
-    [throttle, "storeRecord", { primaryKey }, "UNAVAILABLE", 5000],
   ] as const) {
     test(`${operation} ${JSON.stringify(input)} is ${code} on "${fault.name || "throttle"}"`, async ({ world }) => {
       world.proxy.inject(anyRequest, fault, always);
@@ -82,6 +81,13 @@ describe("a handler answers within its deadline, and leaves nothing running", ()
       await expect.poll(() => world.proxy.open, { timeout: 10_000 }).toBe(0);
     });
   }
+
+  test("a throttled table gets four attempts, and the rest is left to the client's budget", async ({ world }) => {
+    let attempts = 0;
+    world.proxy.inject(anyRequest, (...given) => ++attempts && throttle(...given), always);
+    const { value, timersLeft } = await world.skipWaits(() => world.fail("storeRecord", { primaryKey }));
+    expect([value.code, attempts, timersLeft]).toEqual(["UNAVAILABLE", 4, 0]);
+  });
 
   test("one hung attempt leaves time for another", async ({ world }) => {
     world.proxy.inject(recordWrite, hang);

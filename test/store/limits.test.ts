@@ -1,6 +1,6 @@
 import { DynamoDBClient, GetItemCommand, UpdateItemCommand } from "@aws-sdk/client-dynamodb";
 import { describe, expect } from "vitest";
-import { localConnection } from "../../infra/local/engine.ts";
+import { startEngine } from "../../infra/local/engine.ts";
 import { limits } from "../../shared/contract/limits.ts";
 import { watchEngine } from "../support/engine-watch.ts";
 import type { Json } from "../support/proxy.ts";
@@ -48,11 +48,12 @@ test("the proxy reports an item that only grows too large with a later update", 
   client.destroy();
 });
 
-test.skipIf(process.env.DYNAMODB_ENDPOINT)("requests are checked where there is no proxy", async ({ world }) => {
-  const watch = watchEngine(world.engine);
-  const client = new DynamoDBClient(localConnection(world.engine));
-  await client.send(new GetItemCommand({ TableName: world.settings.tables.records, Key: { pk: S("a") } }));
-  client.destroy();
+test.skipIf(process.env.DYNAMODB_ENDPOINT)("requests are checked where there is no proxy", async () => {
+  const engine = await startEngine();
+  const watch = watchEngine(engine.endpoint);
+  const read = new GetItemCommand({ TableName: "test-records", Key: { pk: S("a") } });
+  await expect(new DynamoDBClient(engine.connection).send(read)).rejects.toThrow("not found");
+  await engine.close();
   watch.close();
   expect(watch.problems).toEqual(["GetItem by a function: the read is not consistent"]);
 });

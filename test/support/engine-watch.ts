@@ -1,26 +1,18 @@
 import { subscribe, unsubscribe } from "node:diagnostics_channel";
-import type { IncomingMessage } from "node:http";
+import { TABLE_REQUESTS } from "../../infra/local/in-process.ts";
+import type { Json } from "./proxy.ts";
 import { checkTableRequest } from "./table-check.ts";
 
-const CHANNEL = "http.server.request.start";
-
 /**
- * Checks the requests that reach an engine in this process, without the cost of a proxy. It sees no replies, and the
- * local stack's functions share one access key, so a request passes if any of their policies allows it.
+ * Checks the requests that a local stack makes of its embedded engine. It sees no replies, and the
+ * stack's functions share one access key, so a request passes if any of their policies allows it.
  */
 export function watchEngine(endpoint: string) {
-  const port = Number(new URL(endpoint).port);
   const problems: string[] = [];
-  function onRequest(message: unknown) {
-    const { request } = message as { request: IncomingMessage };
-    const action = String(request.headers["x-amz-target"]).split(".")[1];
-    if (request.socket.localPort !== port || !action) return;
-    const chunks: Buffer[] = [];
-    request.on("data", (chunk) => chunks.push(chunk));
-    request.on("end", () => {
-      problems.push(...checkTableRequest(undefined, action, JSON.parse(Buffer.concat(chunks).toString())));
-    });
+  function onRequest(message: Json) {
+    if (message.endpoint !== endpoint) return;
+    problems.push(...checkTableRequest(undefined, message.target.split(".")[1], JSON.parse(message.body)));
   }
-  subscribe(CHANNEL, onRequest);
-  return { problems, close: () => void unsubscribe(CHANNEL, onRequest) };
+  subscribe(TABLE_REQUESTS, onRequest);
+  return { problems, close: () => void unsubscribe(TABLE_REQUESTS, onRequest) };
 }

@@ -79,6 +79,11 @@ export async function tour(world: World, { text, amount, additionalKeys, attribu
   for (const ticketId of ticketIds) await call("takeTicket", { ...terms, ...pool, ...permits, ticketId, ttlMs: 1000 });
   const [ticketId = ""] = ticketIds;
   await call("checkTicket", { ...pool, ticketId, ttlMs: limits.maxTicketTtlMs });
+  await call("renewTickets", {
+    ...pool,
+    ticketIds: ticketIds.slice(0, limits.renewedTickets),
+    ttlMs: limits.maxTicketTtlMs,
+  });
   await call("revokeLease", pool);
   await call("takeTicket", { ...terms, name: bound, kind: "lease", ticketId });
 
@@ -146,6 +151,7 @@ export async function tour(world: World, { text, amount, additionalKeys, attribu
   const { settled } = await call("readNotices", { node: heir });
   await call("readNotices", { node: heir, done: settled });
   await call("evictNode", { cluster, nodeId: last.nodeId });
+  await call("leaveCluster", { node: last });
   await call("leaveCluster", { node: heir });
 
   const routes = operationNames.flatMap((operation) =>

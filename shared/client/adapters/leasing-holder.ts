@@ -10,7 +10,8 @@ import type { Context } from "../core/context.ts";
 import { acquire } from "../locks/acquire.ts";
 import { type Grant, lostAmong } from "../locks/grant.ts";
 import { type Keeper, Term } from "../terms/term.ts";
-import { type CallOptions, priorities } from "../transport/caller.ts";
+import type { CallOptions } from "../transport/caller.ts";
+import { priorities } from "../transport/retries.ts";
 
 const RENEWALS_AT_ONCE = 16;
 

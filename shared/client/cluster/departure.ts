@@ -2,7 +2,7 @@ import { TenureError } from "../../contract/errors.ts";
 import { failuresOf } from "../../runtime/concurrency.ts";
 import { abortable, ended } from "../../runtime/signals.ts";
 import type { Context } from "../core/context.ts";
-import { priorities } from "../transport/caller.ts";
+import { priorities } from "../transport/retries.ts";
 import type { Membership } from "./membership.ts";
 
 export const LEAVING = "the node has left, or is leaving";
@@ -18,7 +18,12 @@ export async function leaveAfter(
     membership.stop(ended(LEAVING));
     orphans.forget(membership.node);
   });
-  const leaving = caller.ownCall("leaveCluster", { node: membership.node }, { signal, priority: priorities.heartbeat });
+  const settledNotices = caller.claims.hasAny ? undefined : membership.inbox.settledUpTo;
+  const leaving = caller.ownCall(
+    "leaveCluster",
+    { node: membership.node, settledNotices },
+    { signal, priority: priorities.heartbeat },
+  );
   const failures = [...(await failuresOf([leaving])), ...failed.flat()];
   const [first] = failures;
   if (failures.length === 0) return;

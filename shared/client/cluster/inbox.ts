@@ -17,7 +17,7 @@ function idOf({ kind, key, token }: Ending): string {
 /** Told: one epoch's notices. Each heartbeat's reply counts them, so a node with no news makes no call. */
 export class Inbox {
   /** Up to this count, every notice has been read, and its change has been seen. */
-  private settledUpTo = 0;
+  settledUpTo = 0;
   private done: string[] = [];
   /** The news can overtake the reply to the very claim or acquire that it ends. */
   private readonly endings = new LRUCache<string, true>({ maxSize: REMEMBERED_ENDINGS, sizeCalculation: () => 1 });
@@ -57,6 +57,7 @@ export class Inbox {
         options,
       );
       this.done = news.settled;
+      if (news.given.length > 0) this.context.caller.claims.add(false);
       for (const id of news.taken.map(idOf)) {
         this.endings.set(id, true);
         this.watchers.get(id)?.();

@@ -3,17 +3,17 @@ import type { NodeInfo } from "../../contract/shapes.ts";
 import type { Controller } from "../../runtime/controller.ts";
 import { Countdown } from "../../runtime/countdown.ts";
 import type { Context } from "../core/context.ts";
-import { tending } from "../core/tending.ts";
 import type { Membership } from "./membership.ts";
 import { type Ring, WATCHERS } from "./ring.ts";
 import type { Roster } from "./roster.ts";
+import { tending } from "./tending.ts";
 
 const SHORTEST_GAP_MS = 100;
 
 export class Lookout {
   private readonly controller: Controller;
   private poll: { everyMs: number; next: Countdown } | undefined;
-  private patience: Countdown | undefined;
+  private rest: Countdown | undefined;
 
   constructor(
     private readonly context: Context,
@@ -22,14 +22,9 @@ export class Lookout {
     private readonly ring: Ring,
     private readonly signal: AbortSignal,
   ) {
-    const { runtime } = context;
-    this.controller = tending(context, signal, { firstMs: 1000, everyMs: 4000 }, () => this.look());
+    this.controller = tending({ context, membership }, signal, { firstMs: 200, everyMs: 4000 }, () => this.look());
     roster.onChange(() => this.wake());
-    membership.onChange((change) => {
-      // After an outage every node is late, and is about to resume.
-      if (change === "resumed") this.patience = Countdown.start(runtime, membership.input.heartbeatTimeoutMs / 2);
-      this.wake();
-    });
+    membership.onChange(() => this.wake());
   }
 
   wake(): void {
@@ -50,8 +45,8 @@ export class Lookout {
   }
 
   private async look(): Promise<void> {
-    const { context, roster, poll, signal, controller } = this;
-    if (!this.membership.term.isRunning || this.neighbours().length === 0) return;
+    const { context, membership, roster, poll, signal, controller } = this;
+    if (!membership.term.isRunning || this.neighbours().length === 0) return;
     const { clockSkewMs } = await context.config();
     const neighbours = this.neighbours();
     const lookedAt = poll ? roster.now + poll.next.remainingMs - poll.everyMs : Number.POSITIVE_INFINITY;
@@ -60,14 +55,14 @@ export class Lookout {
       (least, { expiresAt }) => Math.min(least, expiresAt + clockSkewMs - roster.now),
       poll?.next.remainingMs ?? Number.POSITIVE_INFINITY,
     );
-    const dueInMs = Math.max(overdueInMs, this.patience?.remainingMs ?? 0);
+    const dueInMs = Math.max(overdueInMs, this.rest?.remainingMs ?? 0, membership.caution?.remainingMs ?? 0);
     if (dueInMs > 0) return controller.queueIn(dueInMs);
     await roster.read(
       neighbours.map(({ nodeId }) => nodeId),
-      { signal },
+      { attempts: 1, signal },
     );
     if (poll) poll.next = Countdown.start(context.runtime, poll.everyMs);
-    if ((this.patience?.remainingMs ?? 0) <= 0) this.patience = Countdown.start(context.runtime, SHORTEST_GAP_MS);
+    this.rest = Countdown.start(context.runtime, SHORTEST_GAP_MS);
     controller.queue();
   }
 }

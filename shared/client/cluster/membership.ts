@@ -4,11 +4,10 @@ import type { Load } from "../../contract/fleet-fields.ts";
 import { PROTOCOL } from "../../contract/limits.ts";
 import { isSameNode, type NodeRef } from "../../contract/shapes.ts";
 import { Controller } from "../../runtime/controller.ts";
-import { type Countdown, Stopwatch } from "../../runtime/countdown.ts";
+import { Countdown, Stopwatch } from "../../runtime/countdown.ts";
 import type { Context } from "../core/context.ts";
-import { RenewedTerm, type Renewer, renewalOptions } from "../terms/renewed-term.ts";
-import { relyOn } from "../terms/term.ts";
-import type { OwnCallOptions } from "../transport/caller.ts";
+import { renewalOptions } from "../terms/renewed-term.ts";
+import { type Keeper, relyOn, Term } from "../terms/term.ts";
 import { publishState } from "../transport/diagnostics.ts";
 import { Inbox, type News } from "./inbox.ts";
 import { type Joined, type JoinRequest, join } from "./join.ts";
@@ -18,6 +17,12 @@ const REJOIN_BACKOFF = { firstMs: 20, everyMs: 5000 };
 const WARNING_SHARES = { least: 0.15, most: 0.4 };
 /** A little more than it takes to save a session whose `onSave` is quick. */
 const WARNING_MS_PER_RECORD = 0.15;
+/** Of the heartbeat timeout. With less than this left, a term would fade or end before the next reply. */
+const SHORTEST_RESUMED_SHARE = 0.5;
+/** Of the heartbeat timeout. If replies stay as slow for this long, a short term is better than none. */
+const RESUMING_PATIENCE_SHARE = 2;
+/** Of the heartbeat timeout. A reply that takes longer shows a backlog. */
+const PROMPT_REPLY_SHARE = 1 / 8;
 /** It reads its notices, and watches its neighbours. */
 const ATTENTIVE = { listens: true, runs: {}, protocol: PROTOCOL };
 
@@ -36,12 +41,11 @@ export function isEviction(error: unknown): boolean {
 }
 
 /** A node's place in its cluster: its epoch, and the one heartbeat that keeps it. */
-export class Membership implements Renewer {
-  readonly rhythm: { spanMs: number };
+export class Membership implements Keeper {
   node!: NodeRef;
   viewId!: number;
   /** The current term, or the last one while the node is not alive. */
-  term!: RenewedTerm;
+  term!: Term;
   inbox!: Inbox;
   /** How long before the end of a term it counts as fading. */
   warningMs = 0;
@@ -49,6 +53,8 @@ export class Membership implements Renewer {
   isFading = false;
   /** The epoch will get no more time, and is using what it has left. */
   isEvicted = false;
+  /** Runs for a timeout after it has resumed. Its peers are probably about to resume too, and it may fence none of them. */
+  caution: Countdown | undefined;
   /** The epoch is given up once this has resolved. */
   onEvicted: (() => Promise<unknown>) | undefined;
   /** What each heartbeat reports. */
@@ -56,7 +62,10 @@ export class Membership implements Renewer {
   private readonly beatListeners = new Set<() => void>();
   private readonly readers = new Set<(news: News) => void>();
   private state!: State;
-  private readonly recovery: Controller;
+  private readonly pulse: Controller;
+  private resumingPatience: Countdown | undefined;
+  private lastFailure: unknown;
+  private lastReplyMs = 0;
   private cancelWarning: (() => void) | undefined;
   private readonly fadeListeners = new Set<() => void>();
   private readonly stopped = new AbortController();
@@ -78,10 +87,9 @@ export class Membership implements Renewer {
     readonly input: JoinRequest,
     joined: Joined,
   ) {
-    this.rhythm = { spanMs: input.heartbeatTimeoutMs };
     setMaxListeners(0, this.stopped.signal);
-    this.recovery = new Controller(context.runtime, {
-      reconcile: () => this.recover(),
+    this.pulse = new Controller(context.runtime, {
+      reconcile: () => this.keepUp(),
       backoff: REJOIN_BACKOFF,
       onFailure: (error) => willPass(error) || context.report(error),
       signal: this.stopped.signal,
@@ -113,6 +121,14 @@ export class Membership implements Renewer {
     return this.stopped.signal;
   }
 
+  /** Its last heartbeat was answered slowly, or the next is overdue. */
+  get isStrained(): boolean {
+    const spanMs = this.input.heartbeatTimeoutMs;
+    const isSlow =
+      this.lastReplyMs > spanMs * PROMPT_REPLY_SHARE || this.term.remainingMs < spanMs * SHORTEST_RESUMED_SHARE;
+    return isSlow && this.term.isRunning;
+  }
+
   /** Whether the epoch may still have what it had: it is the current one, and is not known to be dead. */
   isCurrent(node: NodeRef | null): boolean {
     return isSameNode(node, this.node) && (this.state.name === "alive" || this.state.name === "suspended");
@@ -123,26 +139,29 @@ export class Membership implements Renewer {
     this.become({ name: "stopped", reason });
   }
 
-  /** A heartbeat outlives its term, since even a late answer lets the node resume. */
-  async renew(options: OwnCallOptions): Promise<void> {
+  /** A heartbeat outlives its term, since even a late answer lets the node resume. It never rejects. */
+  private async beat(): Promise<void> {
     const sinceSent = new Stopwatch(this.context.runtime);
     const { node } = this;
     try {
-      const untilStopped = { ...options, signal: this.stopped.signal };
+      const untilStopped = { ...renewalOptions(this.input.heartbeatTimeoutMs), signal: this.stopped.signal };
       const result = await this.context.caller.ownCall(
         "heartbeat",
         { node, listens: true, load: this.measureLoad?.() },
         untilStopped,
       );
       if (!this.isCurrent(node)) return;
+      this.lastFailure = undefined;
+      this.lastReplyMs = sinceSent.elapsedMs;
       this.viewId = Math.max(this.viewId, result.viewId);
       this.inbox.counted(result.notices ?? 0, untilStopped);
       const deadline = relyOn(sinceSent, result);
       if (this.term.isRunning) this.confirm(deadline);
-      else if (deadline.remainingMs > 0) this.become({ name: "alive", by: "resumed", deadline });
+      else if (this.isWorthResuming(deadline)) this.become({ name: "alive", by: "resumed", deadline });
       for (const listener of this.beatListeners) listener();
     } catch (error) {
-      if (!hasCode(error, "NODE_FENCED")) throw error;
+      this.lastFailure = error;
+      if (!hasCode(error, "NODE_FENCED")) return;
       if (this.isCurrent(node) && isEviction(error) && this.term.isRunning) {
         if (this.isEvicted) return;
         this.isEvicted = true;
@@ -155,7 +174,7 @@ export class Membership implements Renewer {
 
   lost(): TenureError {
     const message = `node ${quote(this.node.nodeId)} is suspended: no heartbeat was answered before its deadline`;
-    return new TenureError("UNAVAILABLE", message, { cause: this.term.lastFailure });
+    return new TenureError("UNAVAILABLE", message, { cause: this.lastFailure });
   }
 
   ended(): void {
@@ -170,7 +189,19 @@ export class Membership implements Renewer {
     this.inbox = new Inbox(this.context, joined.node, (news) => {
       if (this.isCurrent(joined.node)) for (const reader of this.readers) reader(news);
     });
-    this.become({ name: "alive", by: "joined", deadline: relyOn(joined.sinceSent, joined) });
+    const deadline = relyOn(joined.sinceSent, joined);
+    const spanMs = this.input.heartbeatTimeoutMs;
+    this.become({ name: "alive", by: "joined", deadline });
+    this.pulse.forget();
+    this.pulse.queueIn(Math.min(spanMs / 3, deadline.remainingMs - spanMs / 2));
+  }
+
+  /** Recovers: each resumption loads sessions, and each suspension saves them, so a node must not flap while a backlog clears. */
+  private isWorthResuming({ remainingMs }: Countdown): boolean {
+    const spanMs = this.input.heartbeatTimeoutMs;
+    if (remainingMs <= 0) return false;
+    this.resumingPatience ??= Countdown.start(this.context.runtime, spanMs * RESUMING_PATIENCE_SHARE);
+    return remainingMs >= spanMs * SHORTEST_RESUMED_SHARE || this.resumingPatience.remainingMs <= 0;
   }
 
   private confirm(deadline: Countdown): void {
@@ -179,9 +210,11 @@ export class Membership implements Renewer {
       this.isFading = isFading;
       for (const listener of this.fadeListeners) listener();
     };
-    this.term.confirm(deadline);
+    // Replies come out of order.
+    if (deadline.remainingMs > this.term.remainingMs || !Number.isFinite(this.term.remainingMs))
+      this.term.moveTo(deadline);
     this.cancelWarning?.();
-    const { spanMs } = this.rhythm;
+    const spanMs = this.input.heartbeatTimeoutMs;
     const neededMs = Math.max(
       spanMs * WARNING_SHARES.least,
       (this.measureLoad?.()?.records ?? 0) * WARNING_MS_PER_RECORD,
@@ -199,17 +232,19 @@ export class Membership implements Renewer {
     publishState(() => ({ kind: "node", name: this.node.nodeId, node: this.node, state: state.name }));
     this.cancelWarning?.();
     this.isFading = false;
-    this.recovery.forget();
+    this.resumingPatience = undefined;
     if (state.name === "alive") {
       if (!isFirst) this.announce(state.by);
-      this.term = new RenewedTerm(this.context.runtime, this);
+      this.caution =
+        state.by === "resumed" ? Countdown.start(this.context.runtime, this.input.heartbeatTimeoutMs) : undefined;
+      this.term = new Term(this.context.runtime, this);
       this.confirm(state.deadline);
       return;
     }
     if (state.name === "stopped") this.stopped.abort(state.reason);
     else {
       this.announce(state.name, state.reason);
-      this.recovery.queue();
+      if (state.name === "fenced") this.pulse.queue();
     }
     this.term.end(state.reason);
     if (state.name === "fenced") this.term.reason = state.reason;
@@ -222,14 +257,15 @@ export class Membership implements Renewer {
     });
   }
 
-  private async recover(): Promise<void> {
+  /** Recovers: one heartbeat in each third of the timeout, whatever became of the last, and whatever the state. */
+  private async keepUp(): Promise<void> {
     const { context, state, input } = this;
-    if (state.name === "suspended") {
-      this.renew(renewalOptions(input.heartbeatTimeoutMs)).catch(() => {});
-      this.recovery.queueIn((input.heartbeatTimeoutMs / 3) * (1 - context.runtime.random() / 10));
-    } else if (state.name === "fenced") {
+    if (state.name === "fenced") {
       context.orphans.forget(this.node);
       this.beginEpoch(await join(context, state.request, { signal: this.stopped.signal }));
+    } else {
+      this.pulse.queueIn(input.heartbeatTimeoutMs / 3);
+      void this.beat();
     }
   }
 }

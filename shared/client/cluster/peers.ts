@@ -1,10 +1,12 @@
 import { quote, TenureError, willPass } from "../../contract/errors.ts";
-import { place, type Thing } from "../../contract/placement.ts";
+import { canTake, place, type Thing } from "../../contract/placement.ts";
 import type { NodeInfo } from "../../contract/shapes.ts";
 import { canTakeWork } from "../../contract/standing.ts";
 import { Countdown } from "../../runtime/countdown.ts";
+import { Watcher } from "../../runtime/watcher.ts";
 import type { Context } from "../core/context.ts";
-import { ownOptions, priorities } from "../transport/caller.ts";
+import { ownOptions } from "../transport/caller.ts";
+import { priorities } from "../transport/retries.ts";
 import type { Membership } from "./membership.ts";
 import { HEIRS } from "./ring.ts";
 import type { Roster } from "./roster.ts";
@@ -59,6 +61,20 @@ export class Peers {
     throw new TenureError("NODE_FENCED", `toNodeId ${quote(nodeId)} is not a live node of the cluster, or is leaving`);
   }
 
+  /** The named node, or else the best. A peer that has only just begun to run such things is given a moment to say so. */
+  async receiverOf(thing: Thing, nodeId?: string): Promise<NodeInfo | undefined> {
+    const { runtime } = this.context;
+    let found: NodeInfo | undefined;
+    await new Watcher(runtime, { firstMs: 50, everyMs: 400, deadline: Countdown.start(runtime, FRESH_MS) }).until(
+      async () => {
+        if (nodeId === undefined) this.forget();
+        found = await (nodeId === undefined ? this.next(thing) : this.requireLive(nodeId));
+        return found ? canTake(found, thing) : this.roster.peers().length === 0;
+      },
+    );
+    return found;
+  }
+
   async next(thing: Thing): Promise<NodeInfo | undefined> {
     await this.refresh();
     const { loads, chosen } = this;
@@ -77,9 +93,9 @@ export class Peers {
     const { runtime } = context;
     if ((this.loadsLife?.remainingMs ?? 0) <= 0) this.loads = new Map();
     this.loadsLife = Countdown.start(runtime, membership.input.heartbeatTimeoutMs);
-    await (roster.entries.size <= HEIRS ? roster.list(READING, false) : roster.catchUp(READING));
+    await (roster.listingSize <= HEIRS ? roster.list(READING, false) : roster.catchUp(READING));
     const open = roster.peers().filter(({ cordoned }) => !cordoned);
     const nodeIds = sampleOf(open, HEIRS, runtime.random).map(({ nodeId }) => nodeId);
-    this.chosen = roster.entries.size <= HEIRS ? open : await roster.read(nodeIds, READING);
+    this.chosen = roster.listingSize <= HEIRS ? open : await roster.read(nodeIds, READING);
   }
 }

@@ -5,10 +5,11 @@ import type { Controller } from "../../runtime/controller.ts";
 import { Limiter } from "../../runtime/limiter.ts";
 import { inTime } from "../../runtime/signals.ts";
 import type { Context } from "../core/context.ts";
-import { tending } from "../core/tending.ts";
-import { type OwnCallOptions, priorities } from "../transport/caller.ts";
+import type { OwnCallOptions } from "../transport/caller.ts";
+import { priorities } from "../transport/retries.ts";
 import { isEviction, type Membership } from "./membership.ts";
 import type { Roster } from "./roster.ts";
+import { tending } from "./tending.ts";
 
 const BACKOFF = { firstMs: 160, everyMs: 5000 };
 /** How long a drain waits for its peers to be told of it. */
@@ -33,7 +34,12 @@ export class Profile {
   ) {
     const signal = membership.stopSignal;
     this.told = { node: membership.node, runs: "{}", viewId: 0 };
-    this.controller = tending(context, signal, BACKOFF, () => membership.term.isRunning && this.publish({ signal }));
+    this.controller = tending(
+      { context, membership },
+      signal,
+      BACKOFF,
+      () => membership.term.isRunning && this.publish({ signal }),
+    );
     membership.onChange((change, reason) => {
       if (change === "fenced") this.wasEvicted = isEviction(reason);
       if (change === "joined") this.isCordoned ||= this.wasEvicted;

@@ -1,16 +1,17 @@
 /** What one node knows of its cluster's nodes. A node with no news makes no call for it. */
+import { LRUCache } from "lru-cache";
 import { limits } from "../../contract/limits.ts";
 import type { Input } from "../../contract/operations.ts";
 import type { NodeInfo } from "../../contract/shapes.ts";
-import { canTakeWork } from "../../contract/standing.ts";
+import { canTakeWork, isSettled } from "../../contract/standing.ts";
 import { chunksOf } from "../../runtime/concurrency.ts";
 import type { Controller } from "../../runtime/controller.ts";
 import { Countdown, Stopwatch } from "../../runtime/countdown.ts";
 import type { Context } from "../core/context.ts";
 import { pagesOf } from "../core/paging.ts";
-import { tending } from "../core/tending.ts";
 import type { OwnCallOptions } from "../transport/caller.ts";
 import type { Membership } from "./membership.ts";
+import { tending } from "./tending.ts";
 
 /** A join draws its view ID before it writes its node. This outlasts its handler, and a cached listing. */
 const SETTLING_MS = 7000;
@@ -20,6 +21,7 @@ const RELIST_MS_PER_NODE = 30_000;
 const SOONEST_RELIST_MS = 5 * 60_000;
 /** Up to this many, a listing is as cheap as reading the log. */
 const FEW_NODES = 16;
+const REMEMBERED_DEAD = 10_000;
 const BACKOFF = { firstMs: 1000, everyMs: 10_000 };
 const FIRST_LISTING: OwnCallOptions = { attempts: 2, timeoutMs: 3000 };
 
@@ -39,7 +41,10 @@ function standingOf(info: NodeInfo | undefined): string {
 }
 
 export class Roster {
+  /** Without the nodes that are dead and have left nothing, so that nothing done with it grows with the cluster's age. */
   readonly entries = new Map<string, Entry>();
+  /** Their last epochs, so that old news cannot bring one back. */
+  private readonly buried = new LRUCache<string, number>({ maxSize: REMEMBERED_DEAD, sizeCalculation: () => 1 });
   /** Every change up to this view ID has been seen. */
   viewId = 0;
   /** Whatever is read from now on has every change up to this. */
@@ -59,7 +64,9 @@ export class Roster {
   ) {
     const signal = membership.stopSignal;
     this.clock = { now: 0, since: new Stopwatch(context.runtime) };
-    this.controller = tending(context, signal, BACKOFF, () => this.ready.then(() => this.follow({ signal })));
+    this.controller = tending({ context, membership }, signal, BACKOFF, () =>
+      this.ready.then(() => this.follow({ signal })),
+    );
     membership.onBeat(() => membership.viewId > this.viewId && this.controller.queue());
     membership.onChange(() => this.controller.queue());
     this.ready = this.follow({ ...FIRST_LISTING, signal }).catch(() => {});
@@ -69,6 +76,11 @@ export class Roster {
   /** The service's time, or a little before it. */
   get now(): number {
     return this.clock.now + this.clock.since.elapsedMs;
+  }
+
+  /** About how many nodes a listing reads. */
+  get listingSize(): number {
+    return this.entries.size + this.buried.size;
   }
 
   /** This node's own entry, once it has one for this epoch. */
@@ -119,7 +131,7 @@ export class Roster {
 
   async list(
     options: OwnCallOptions,
-    cached: boolean = this.entries.size === 0 || this.entries.size > FEW_NODES,
+    cached: boolean = this.listingSize === 0 || this.listingSize > FEW_NODES,
   ): Promise<void> {
     const { runtime } = this.context;
     const settled = this.gap && this.gap.wait.remainingMs <= 0 ? this.gap.viewId : 0;
@@ -134,7 +146,7 @@ export class Roster {
   }
 
   private async follow(options: OwnCallOptions): Promise<void> {
-    const { membership, context, entries } = this;
+    const { membership, context } = this;
     if (!membership.term.isRunning) return;
     if (!this.relist || this.relist.remainingMs <= 0 || (this.gap?.wait.remainingMs ?? 1) <= 0)
       await this.list(options);
@@ -142,9 +154,9 @@ export class Roster {
     if (viewId > this.viewId) await this.catchUp(options);
     if (this.gap && this.gap.viewId <= this.viewId) this.gap = undefined;
     if (viewId > this.viewId && !this.gap) {
-      const spreadMs = entries.size * SPREAD_MS_PER_NODE * context.runtime.random();
+      const spreadMs = this.listingSize * SPREAD_MS_PER_NODE * context.runtime.random();
       this.gap = { viewId, wait: Countdown.start(context.runtime, SETTLING_MS + spreadMs) };
-      if (entries.size <= FEW_NODES && viewId > this.newestViewId) await this.list(options);
+      if (this.listingSize <= FEW_NODES && viewId > this.newestViewId) await this.list(options);
     }
     for (const due of [this.relist, this.gap?.wait]) if (due) this.controller.queueIn(due.remainingMs);
   }
@@ -169,7 +181,13 @@ export class Roster {
     // Latest first, since the log can have a node more than once.
     for (const info of nodes.toReversed()) {
       const known = this.entries.get(info.nodeId);
-      if (known && !supersedes(info, asOf, source, known)) continue;
+      if (known ? !supersedes(info, asOf, source, known) : info.epoch <= (this.buried.peek(info.nodeId) ?? 0)) continue;
+      if (isDead(info) && isSettled(info)) {
+        this.buried.set(info.nodeId, info.epoch);
+        hasChanged = this.entries.delete(info.nodeId) || hasChanged;
+        continue;
+      }
+      this.buried.delete(info.nodeId);
       const hasTurned = known?.info.epoch === info.epoch && (known.info.state === "alive") !== (info.state === "alive");
       const isUnannounced = source === "read" && (hasTurned || known?.isUnannounced === true);
       this.entries.set(info.nodeId, { info, asOf, isUnannounced });
@@ -190,9 +208,12 @@ function settledIn(nodes: readonly NodeInfo[], viewId: number, now: number): num
   return Math.min(settled, viewId);
 }
 
+function isDead({ state }: NodeInfo): boolean {
+  return state === "fenced" || state === "left";
+}
+
 function supersedes(info: NodeInfo, asOf: number, source: Source, known: Entry): boolean {
   if (info.epoch !== known.info.epoch) return info.epoch > known.info.epoch;
-  const isDead = ({ state }: NodeInfo): boolean => state === "fenced" || state === "left";
   // The log has a dead node as it was when it died, and so without the sweeps that it has had since.
   if (isDead(known.info)) return isDead(info) && source === "read";
   return isDead(info) || (source === "log" ? asOf > known.asOf : asOf >= known.asOf);

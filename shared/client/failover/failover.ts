@@ -6,9 +6,9 @@ import type { Membership } from "../cluster/membership.ts";
 import type { Profile } from "../cluster/profile.ts";
 import { Ring } from "../cluster/ring.ts";
 import type { Roster } from "../cluster/roster.ts";
+import { tending } from "../cluster/tending.ts";
 import type { Context } from "../core/context.ts";
 import { printsAs } from "../core/printing.ts";
-import { tending } from "../core/tending.ts";
 import type { OnAdopt, Reconciler } from "./reconciler.ts";
 import { Sweeper } from "./sweeper.ts";
 
@@ -53,7 +53,7 @@ export class Failovers {
     this.lookout = new Lookout(context, membership, roster, ring, signal);
     this.sweeper = new Sweeper({ context, membership, roster, ring, reconciler }, signal);
     const soonMs = membership.input.heartbeatTimeoutMs / 3;
-    this.recounts = tending(context, signal, { firstMs: soonMs, everyMs: 4 * soonMs }, async () => {
+    this.recounts = tending({ context, membership }, signal, { firstMs: soonMs, everyMs: 4 * soonMs }, async () => {
       if (!reconciler.wantsAny) return;
       if (!membership.term.isRunning) return this.recounts.queueIn(soonMs);
       const asked = this.recountsLeft;

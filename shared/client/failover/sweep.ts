@@ -3,10 +3,10 @@
  * are read once. The first few heirs then see that the rest have gone too, and take any whose heir makes no headway.
  */
 import { type Share, SLICES } from "../../contract/fleet-fields.ts";
-import { HOUR_MS, LATEST_LANDING_MS, limits } from "../../contract/limits.ts";
+import { HOUR_MS, limits } from "../../contract/limits.ts";
 import type { Input, Result } from "../../contract/operations.ts";
 import type { NodeInfo, OwnershipRecord } from "../../contract/shapes.ts";
-import { departureOf, sweptAt } from "../../contract/standing.ts";
+import { departureOf, isSettled, sweptAt } from "../../contract/standing.ts";
 import type { Controller } from "../../runtime/controller.ts";
 import { Countdown, Stopwatch } from "../../runtime/countdown.ts";
 import type { Limiter } from "../../runtime/limiter.ts";
@@ -21,6 +21,7 @@ import type { Reconciler } from "./reconciler.ts";
 /** How long the other heirs get to make headway, once they have heard. */
 const PATIENCE_MS = 1000;
 const LONGEST_WAIT_MS = 6 * HOUR_MS;
+const FRUITLESS_REST_MS = 500;
 const PROBED_RECORDS = 4;
 
 /** What all of one node's sweeps share. */
@@ -34,17 +35,12 @@ export interface Heir {
   readonly controller: Pick<Controller<Sweep>, "queueIn">;
 }
 
-/** Nothing is left, and no write of its own can land any more. */
-export function isSettled(node: NodeInfo, cleanAt: number = sweptAt(node) ?? 0): boolean {
-  const lastWriteAt = node.state === "alive" ? node.joinedAt : node.expiresAt;
-  return departureOf(node).maxEpoch === 0 || cleanAt > lastWriteAt + LATEST_LANDING_MS;
-}
-
 export class Sweep {
   readonly stopped = new AbortController();
   private readonly age: Stopwatch;
   private hasTakenShare = false;
   private hasAnnounced = false;
+  private hasFoundAny = false;
   /** By the service's clock. */
   private checkedAt: number | undefined;
   /** The first record that was still there at the last check, and since when. */
@@ -80,7 +76,8 @@ export class Sweep {
     const { info, isUnannounced } = roster.entries.get(this.nodeId) ?? {};
     const rank = ring.ranks.get(this.nodeId);
     if (!info || rank === undefined) return;
-    if (info.state === "late" && !this.isDue(info.expiresAt + clockSkewMs - roster.now)) return;
+    const overdueInMs = Math.max(info.expiresAt + clockSkewMs - roster.now, membership.caution?.remainingMs ?? 0);
+    if (info.state === "late" && !this.isDue(overdueInMs)) return;
 
     // The first watcher says so at once. Each of the others waits, to see whether the log has it by then.
     const mustAnnounce = isUnannounced && rank < WATCHERS && !this.hasAnnounced;
@@ -110,10 +107,19 @@ export class Sweep {
     return Math.min(lastAt - this.heir.roster.now, 0) + waitMs + turnMs;
   }
 
+  /** However many nodes have gone with nothing, one that had something never waits for them, and they take little of the service. */
   private async inPlace(info: NodeInfo, job: () => Promise<void>): Promise<void> {
-    const isFresh = info.state !== "left" && this.checkedAt === undefined && sweptAt(info) === undefined;
-    const exit = await this.heir.places.enter(this.stopped.signal, isFresh ? 0 : 1);
-    await job().finally(exit);
+    const { places, context } = this.heir;
+    const isRepeat = this.checkedAt !== undefined || sweptAt(info) !== undefined;
+    // A node that leaves is marked as swept at once, unless it has left something.
+    const hadAny = this.hasFoundAny || info.state === "left" || info.state === "alive" || Boolean(info.load?.records);
+    const urgency = isRepeat ? 2 : hadAny ? 0 : 1;
+    const exit = await places.enter(this.stopped.signal, urgency);
+    await job().finally(() =>
+      urgency === 0 || this.hasFoundAny
+        ? exit()
+        : context.runtime.setTimer(FRUITLESS_REST_MS, exit, { background: true }),
+    );
   }
 
   private async takeShare(info: NodeInfo): Promise<void> {
@@ -186,10 +192,17 @@ export class Sweep {
     return { isClean };
   }
 
-  private list(info: NodeInfo, query: { share?: Share; limit: number }): AsyncGenerator<OwnershipRecord[]> {
+  private async *list(info: NodeInfo, query: { share?: Share; limit: number }): AsyncGenerator<OwnershipRecord[]> {
     const { cluster, nodeId } = info;
     const { maxEpoch } = departureOf(info);
-    return listOwned(this.heir.context, { cluster, nodeId, maxEpoch, ...query }, this.stopped.signal);
+    for await (const records of listOwned(
+      this.heir.context,
+      { cluster, nodeId, maxEpoch, ...query },
+      this.stopped.signal,
+    )) {
+      this.hasFoundAny ||= records.length > 0;
+      yield records;
+    }
   }
 
   private step(step: Omit<Input<"sweepNode">, "node" | "nodeId">): Promise<Result<"sweepNode">> {

@@ -1,12 +1,12 @@
 /** Keeps a sweep going for each dead or silent node that this one is an heir of. */
-import { departureOf } from "../../contract/standing.ts";
+import { departureOf, isSettled } from "../../contract/standing.ts";
 import type { Controller } from "../../runtime/controller.ts";
 import { Limiter } from "../../runtime/limiter.ts";
-import { tending } from "../core/tending.ts";
-import { type Heir, isSettled, Sweep } from "./sweep.ts";
+import { tending } from "../cluster/tending.ts";
+import { type Heir, Sweep } from "./sweep.ts";
 
-/** A node that has just died comes first, so that it never waits behind those that went long ago. */
-const SWEEPS_AT_ONCE = [4, 1];
+/** For nodes that had something, for the first look at other nodes, and for a look that is repeated. */
+const SWEEPS_AT_ONCE = [4, 2, 1];
 
 export class Sweeper {
   private readonly sweeps = new Map<string, Sweep>();
@@ -19,7 +19,7 @@ export class Sweeper {
   ) {
     const { context, membership, roster } = parts;
     const backoff = { firstMs: 1500, everyMs: membership.input.heartbeatTimeoutMs };
-    this.controller = tending(context, signal, backoff, (sweep) =>
+    this.controller = tending({ context, membership }, signal, backoff, (sweep) =>
       sweep.look().catch((error: unknown) => sweep.stopped.signal.aborted || Promise.reject(error)),
     );
     this.heir = { ...parts, controller: this.controller, places: new Limiter(SWEEPS_AT_ONCE) };
@@ -43,15 +43,15 @@ export class Sweeper {
 
   private update(): void {
     const { sweeps, heir } = this;
-    const open = new Map<string, string>();
+    const open = new Map<string, { nodeId: string; since: number }>();
     for (const nodeId of this.signal.aborted ? [] : heir.ring.ranks.keys()) {
       const entry = heir.roster.entries.get(nodeId);
       if (!entry || (isSettled(entry.info) && !entry.isUnannounced)) continue;
       const { maxEpoch, since } = departureOf(entry.info);
-      open.set(`${maxEpoch} ${since} ${nodeId}`, nodeId);
+      open.set(`${maxEpoch} ${since} ${nodeId}`, { nodeId, since });
     }
     for (const id of sweeps.keys()) if (!open.has(id)) this.stop(id);
-    for (const [id, nodeId] of open) {
+    for (const [id, { nodeId }] of [...open].sort(([, a], [, b]) => b.since - a.since)) {
       const sweep = sweeps.get(id) ?? new Sweep(heir, nodeId);
       sweeps.set(id, sweep);
       this.controller.queue(sweep);

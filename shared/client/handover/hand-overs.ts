@@ -75,10 +75,7 @@ export class HandOvers {
   async handOver(key: string, toNodeId?: string, reason: TransferReason = "moved"): Promise<string> {
     if (toNodeId === this.membership.node.nodeId)
       throw new TenureError("INVALID_INPUT", "toNodeId must be another node's");
-    if (toNodeId === undefined) this.peers.forget();
-    const receiver = await (toNodeId === undefined
-      ? this.peers.next(this.thingOf(key))
-      : this.peers.requireLive(toNodeId));
+    const receiver = await this.peers.receiverOf(this.thingOf(key), toNodeId);
     if (!receiver) throw new TenureError("UNAVAILABLE", `no live node can take ${quote(key)}`);
     await this.handOverTo(key, receiver, reason);
     return receiver.nodeId;

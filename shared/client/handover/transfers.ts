@@ -5,7 +5,8 @@ import type { OwnershipRecord, TransferReason } from "../../contract/shapes.ts";
 import { Turns } from "../../runtime/limiter.ts";
 import type { Membership } from "../cluster/membership.ts";
 import type { Calls } from "../core/paging.ts";
-import { ownOptions, priorities } from "../transport/caller.ts";
+import { ownOptions } from "../transport/caller.ts";
+import { priorities } from "../transport/retries.ts";
 
 interface Batch {
   readonly primaryKeys: string[];

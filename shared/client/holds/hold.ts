@@ -6,7 +6,8 @@ import { ended } from "../../runtime/signals.ts";
 import { cachedCall } from "../records/cached-call.ts";
 import { RenewedTerm, type Renewer, type Rhythm } from "../terms/renewed-term.ts";
 import { relyOn, type Term } from "../terms/term.ts";
-import { type CallOptions, type OwnCallOptions, ownOptions, priorities } from "../transport/caller.ts";
+import { type CallOptions, type OwnCallOptions, ownOptions } from "../transport/caller.ts";
+import { priorities } from "../transport/retries.ts";
 import type { HoldBasis, Life } from "./basis.ts";
 import { HoldHandle, type Holding } from "./held-record.ts";
 

@@ -1,6 +1,7 @@
 /** `withLease` and its kin, as the client and a node both offer them. */
 import * as z from "zod/mini";
 import { quote, TenureError } from "../../contract/errors.ts";
+import { limits } from "../../contract/limits.ts";
 import { parseFields } from "../../contract/parse.ts";
 import { permits } from "../../contract/ticket-operations.ts";
 import type { Clock } from "../../runtime/runtime.ts";
@@ -131,7 +132,13 @@ export function leaseMethods(
     semaphore(name, given) {
       requireLeaseName(name);
       const { limit } = parseFields("semaphore", semaphoreOptions, given ?? {});
-      const forms = bothForms<LeaseCallback<unknown>>("Permit", counted, ({ permits = 1, ...options }, callback) => {
+      const forms = bothForms<LeaseCallback<unknown>>("Permit", counted, ({ permits: given, ...options }, callback) => {
+        const permits = given ?? 1;
+        if (given === undefined && limit > limits.tickets)
+          throw new TenureError(
+            "INVALID_INPUT",
+            `limit is ${limit}, but a semaphore has ${limits.tickets} holders at most; lower it, or say how many permits each takes`,
+          );
         if (permits > limit)
           throw new TenureError("INVALID_INPUT", `permits is ${permits}, and the limit of ${quote(name)} is ${limit}`);
         return leases.runWith(name, { ...options, share: { kind: "semaphore", limit, permits } }, callback);

@@ -2,8 +2,7 @@
 import { TenureError } from "../../contract/errors.ts";
 import { defaults, limits } from "../../contract/limits.ts";
 import { Countdown } from "../../runtime/countdown.ts";
-import { type Exit, Turns } from "../../runtime/limiter.ts";
-import { withTimeLimit } from "../../runtime/signals.ts";
+import { Turns } from "../../runtime/limiter.ts";
 import type { Membership } from "../cluster/membership.ts";
 import type { Context } from "../core/context.ts";
 import { type LeaseRequest, leaseId } from "../core/orphans.ts";
@@ -12,7 +11,7 @@ import type { Grant } from "./grant.ts";
 import { type HeldGrant, LeaseKeeper } from "./keeper.ts";
 import { processLabel, requireLeaseName } from "./names.ts";
 import type { Wanted } from "./options.ts";
-import { Queues } from "./queueing.ts";
+import { awaitTurn, Queues } from "./queueing.ts";
 import type { Ticket } from "./ticket.ts";
 
 /** So that one busy process cannot fill a queue. The rest of its callers wait here, in order. */
@@ -58,10 +57,10 @@ export class Obtainer {
   async obtain(request: LeaseRequest, wanted: Wanted, signal: AbortSignal): Promise<Obtained | NotAcquired> {
     const patience = Countdown.start(this.context.runtime, wanted.waitMs ?? 0);
     if (wanted.fair || wanted.share) {
-      const exit = await this.awaitTurn(this.ticketPlaces, request, patience, signal);
+      const exit = await awaitTurn(this.context.runtime, this.ticketPlaces.for(leaseId(request)), patience, signal);
       return this.inQueue(request, wanted, patience, signal).finally(exit);
     }
-    const exit = await this.awaitTurn(this.turns, request, patience, signal);
+    const exit = await awaitTurn(this.context.runtime, this.turns.for(leaseId(request)), patience, signal);
     let got: Grant | NotAcquired | undefined;
     try {
       got = await acquire(this.context, request, { patience, pollMs: wanted.pollMs, signal });
@@ -107,19 +106,5 @@ export class Obtainer {
 
   private spanOf({ ttlMs }: Wanted): number {
     return ttlMs ?? this.membership?.input.heartbeatTimeoutMs ?? defaults.heartbeatTimeoutMs;
-  }
-
-  /** A caller that runs out of patience here still asks the service once, to learn who holds the lease. */
-  private async awaitTurn(
-    turns: Turns,
-    request: LeaseRequest,
-    patience: Countdown,
-    signal: AbortSignal,
-  ): Promise<Exit | undefined> {
-    const turn = turns.for(leaseId(request));
-    const exit = turn.tryEnter();
-    if (exit || patience.remainingMs <= 0) return exit;
-    const limit = { limitMs: patience.remainingMs, signal };
-    return withTimeLimit(this.context.runtime, limit, (either) => turn.enter(either)).catch(() => undefined);
   }
 }

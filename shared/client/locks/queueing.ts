@@ -1,16 +1,19 @@
 /** First come: waiting in a queue, for its permits or for the turn at a lease. */
-import type { TenureError } from "../../contract/errors.ts";
+import { hasCode, type TenureError } from "../../contract/errors.ts";
+import { limits } from "../../contract/limits.ts";
 import type { Lease } from "../../contract/shapes.ts";
 import type { Countdown } from "../../runtime/countdown.ts";
 import { backoffMs } from "../../runtime/deadline.ts";
-import { Turns } from "../../runtime/limiter.ts";
-import { inTime, onAbort } from "../../runtime/signals.ts";
+import { type Exit, type Limiter, Turns } from "../../runtime/limiter.ts";
+import type { Runtime } from "../../runtime/runtime.ts";
+import { inTime, onAbort, withTimeLimit } from "../../runtime/signals.ts";
 import { Watcher } from "../../runtime/watcher.ts";
 import type { Context } from "../core/context.ts";
 import { leaseId } from "../core/orphans.ts";
 import type { Term } from "../terms/term.ts";
 import { DEFAULT_POLL_MS, FRESH_STARTS, type NotAcquired, repliesAreLate } from "./acquire.ts";
 import { wasRevoked } from "./keeper.ts";
+import { Renewals } from "./renewals.ts";
 import { type Place, Ticket, type TicketRequest } from "./ticket.ts";
 
 /** A waiter that is far back may sleep for this many times `pollMs`. */
@@ -34,17 +37,23 @@ export interface Queueing<Got> {
 /** One client's waits. It takes the tickets for a name one at a time, so that they are in the order of the calls. */
 export class Queues {
   private readonly takes = new Turns();
+  private readonly doors = new Turns();
 
-  constructor(private readonly context: Context) {}
+  private readonly renewals: Renewals;
+
+  constructor(private readonly context: Context) {
+    this.renewals = new Renewals(context);
+  }
 
   async wait<Got extends { acquired: true }>(request: TicketRequest, how: Queueing<Got>): Promise<Got | NotAcquired> {
     const { signal } = how;
     for (let lateTakes = 0; lateTakes <= FRESH_STARTS; ) {
-      const ticket = new Ticket(this.context, request, how.parent);
+      const ticket = new Ticket(this.context, this.renewals, request, how.parent);
       let got: Got | NotAcquired | undefined;
       try {
-        const place = await this.takes.for(leaseId(request)).run(() => ticket.take(signal), signal);
-        if (place) got = await this.untilGranted(ticket, place, how);
+        const place = await this.take(ticket, how);
+        if (place && "acquired" in place) got = place;
+        else if (place) got = await this.untilGranted(ticket, place, how);
         else lateTakes++;
       } finally {
         if (!got?.acquired) await this.leave(ticket);
@@ -54,6 +63,32 @@ export class Queues {
       if (wasRevoked(ticket.term.reason)) throw ticket.term.reason as TenureError;
     }
     throw repliesAreLate();
+  }
+
+  /** While the queue is full, the first of this client's callers reads it for room, and the rest wait behind that one. */
+  private async take(ticket: Ticket, how: Queueing<unknown>): Promise<Place | NotAcquired | undefined> {
+    const { caller, runtime } = this.context;
+    const { patience: deadline, pollMs = DEFAULT_POLL_MS, signal } = how;
+    const { cluster, name } = ticket.id;
+    const id = leaseId(ticket.id);
+    let outcome: Place | NotAcquired | undefined;
+    const isFull = async (): Promise<boolean> =>
+      (await caller.call("getQueue", { cluster, name }, { signal })).queue?.tickets.length === limits.tickets;
+    const look = async (): Promise<boolean> => {
+      // A refused write is billed as a write, so it reads until there is room.
+      if (outcome && (await isFull())) return false;
+      outcome = await this.takes
+        .for(id)
+        .run(() => ticket.take(signal), signal)
+        .catch((error: unknown) => {
+          if (!hasCode(error, "QUEUE_FULL")) throw error;
+          return refusedBy(error.current as Lease, error.retryAfterMs ?? 0);
+        });
+      return !outcome || !("acquired" in outcome);
+    };
+    const exit = await awaitTurn(runtime, this.doors.for(id), deadline, signal);
+    await new Watcher(runtime, { everyMs: pollMs, deadline, signal }).until(look).finally(exit);
+    return outcome;
   }
 
   /** Never rejects: a ticket that cannot be released runs out. */
@@ -94,6 +129,19 @@ export class Queues {
     await watcher.until(look).finally(stopListening);
     return got;
   }
+}
+
+/** A caller that runs out of patience here still asks the service once, to learn who holds the lease. */
+export async function awaitTurn(
+  runtime: Runtime,
+  turn: Limiter,
+  patience: Countdown,
+  signal: AbortSignal,
+): Promise<Exit | undefined> {
+  const exit = turn.tryEnter();
+  if (exit || patience.remainingMs <= 0) return exit;
+  const limit = { limitMs: patience.remainingMs, signal };
+  return withTimeLimit(runtime, limit, (either) => turn.enter(either)).catch(() => undefined);
 }
 
 function refusedBy(lease: Lease, retryAfterMs: number): NotAcquired {

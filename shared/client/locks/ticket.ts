@@ -1,14 +1,16 @@
 import { hasCode, isOutage, quote, TenureError } from "../../contract/errors.ts";
 import type { Input, Result } from "../../contract/operations.ts";
-import { asLease, type Lease } from "../../contract/shapes.ts";
+import { asLease, type Lease, type Ticket as Stored } from "../../contract/shapes.ts";
 import { Countdown, Stopwatch } from "../../runtime/countdown.ts";
 import { ended } from "../../runtime/signals.ts";
 import { backingOff, Watcher } from "../../runtime/watcher.ts";
 import type { Context } from "../core/context.ts";
 import { RenewedTerm } from "../terms/renewed-term.ts";
 import { relyOn, type Term } from "../terms/term.ts";
-import { type OwnCallOptions, priorities } from "../transport/caller.ts";
+import type { OwnCallOptions } from "../transport/caller.ts";
+import { priorities } from "../transport/retries.ts";
 import { type HeldGrant, leaseLost } from "./keeper.ts";
+import type { Renewable, Renewals } from "./renewals.ts";
 
 const LONGEST_RETRY_MS = 2000;
 
@@ -16,26 +18,30 @@ export type TicketRequest = Omit<Input<"takeTicket">, "ticketId" | "requestId"> 
 export type Place = Result<"checkTicket">;
 
 /** One place in a queue, renewed from when it is taken until it is released. */
-export class Ticket implements HeldGrant {
+export class Ticket implements HeldGrant, Renewable {
   readonly term: RenewedTerm;
   /** As it was taken. */
   lease!: Lease;
   onRenewed: (() => void) | undefined;
-  private readonly id: { cluster: string; name: string; ticketId: string };
+  readonly ttlMs: number;
+  readonly id: { cluster: string; name: string; ticketId: string };
   /** An attempt at taking it went unanswered, and may yet land. */
   private isInDoubt = false;
   private released: Promise<void> | undefined;
 
   constructor(
     private readonly context: Context,
+    private readonly renewals: Renewals,
     private readonly request: TicketRequest,
     parent: Term | undefined,
   ) {
     const { cluster, name, ttlMs } = request;
     this.id = { cluster, name, ticketId: context.runtime.randomId() };
+    this.ttlMs = ttlMs;
     const renewer = {
       rhythm: { spanMs: ttlMs },
-      renew: (options: OwnCallOptions) => this.check(options, ttlMs),
+      renew: (options: OwnCallOptions) => renewals.renew(this, options),
+      ended: () => renewals.delete(this),
       lost: (cause?: unknown) => leaseLost(name, cause ?? this.term.lastFailure),
     };
     this.term = new RenewedTerm(context.runtime, renewer, parent);
@@ -57,7 +63,9 @@ export class Ticket implements HeldGrant {
       this.lease = asLease(place.ticket);
       this.isInDoubt ||= place.mayLandAgain === true;
       this.term.confirm(relyOn(sinceSent, { ...place.ticket, now: place.now }));
-      return this.term.isRunning ? place : undefined;
+      if (!this.term.isRunning) return undefined;
+      this.renewals.add(this);
+      return place;
     } catch (error) {
       if (!hasCode(error, "SUPERSEDED")) throw error;
       onDoubt();
@@ -71,12 +79,8 @@ export class Ticket implements HeldGrant {
     const sinceSent = new Stopwatch(runtime);
     try {
       const place = await caller.ownCall("checkTicket", { ...this.id, ttlMs }, options);
-      // This one has ended, and a stray attempt has taken another under its ID.
-      if (place.ticket.token !== this.lease.token) this.term.end(leaseLost(this.id.name));
-      else if (ttlMs !== undefined) {
-        this.term.confirm(relyOn(sinceSent, { ...place.ticket, now: place.now }));
-        this.onRenewed?.();
-      }
+      if (ttlMs !== undefined || place.ticket.token !== this.lease.token)
+        this.renewed(place.ticket, sinceSent, place.now);
       return this.term.isRunning ? place : undefined;
     } catch (error) {
       // A look that asks for no more time leaves nothing in doubt.
@@ -85,6 +89,21 @@ export class Ticket implements HeldGrant {
       if (!hasCode(error, "LEASE_LOST")) throw error;
       this.term.end(leaseLost(this.id.name, error));
       return undefined;
+    }
+  }
+
+  renewed(stored: Stored | null, sinceSent: Stopwatch, now: number): void {
+    const { name } = this.id;
+    // With another token, this one has ended, and a stray attempt has taken another under its ID.
+    if (stored?.token !== this.lease.token) this.term.end(leaseLost(name));
+    else if (stored.revokedAt !== undefined) {
+      const revocation = new TenureError("LEASE_LOST", `the ticket for ${quote(name)} was revoked`, {
+        current: asLease(stored),
+      });
+      this.term.end(leaseLost(name, revocation));
+    } else {
+      this.term.confirm(relyOn(sinceSent, { ...stored, now }));
+      this.onRenewed?.();
     }
   }
 

@@ -3,7 +3,7 @@ import { isRefusal, quote, TenureError, willPass } from "../../contract/errors.t
 import { isSameNode, type NodeRef, type OwnershipRecord, refOf } from "../../contract/shapes.ts";
 import { Stopwatch } from "../../runtime/countdown.ts";
 import { Limiter } from "../../runtime/limiter.ts";
-import { abortable } from "../../runtime/signals.ts";
+import { inTime } from "../../runtime/signals.ts";
 import { backingOff, Watcher } from "../../runtime/watcher.ts";
 import type { Peers } from "../cluster/peers.ts";
 import type { Profile } from "../cluster/profile.ts";
@@ -20,6 +20,8 @@ import { Lifecycle } from "./lifecycle.ts";
 /** Longer than a hand-over's grace, and than a dead owner's timeout. */
 export const DEFAULT_WAIT_MS = 15_000;
 const LONGEST_POLL_MS = 500;
+/** Even work that will not wait gives the service this long to say where its session is. */
+const SHORTEST_SEARCH_MS = 3000;
 /** Past either limit, work is refused at once, so that a flood takes bounded memory. */
 const MOST_WAITING = 10_000;
 const MOST_SEARCHES = 1000;
@@ -55,6 +57,10 @@ interface Search {
 
 function overloaded(): TenureError {
   return new TenureError("UNAVAILABLE", "not run: too much work is waiting for sessions");
+}
+
+function unanswered(): TenureError {
+  return new TenureError("UNAVAILABLE", "Tenure has not answered");
 }
 
 export class Seeker {
@@ -107,7 +113,8 @@ export class Seeker {
       else {
         // Work that has waited for its session to move is no part of a flood.
         if (!awaited && this.searches.size >= MOST_SEARCHES) throw overloaded();
-        const found = await abortable(this.search(key, create), signal).catch((error: unknown) => {
+        const limit = { limitMs: Math.max(SHORTEST_SEARCH_MS, deadline.remainingMs), signal, late: unanswered };
+        const found = await inTime(runtime, limit, this.search(key, create)).catch((error: unknown) => {
           if (signal?.aborted || !caller.isOpen || !(willPass(error) || isRefusal(error))) throw error;
           failure = error;
           return "later" as const;

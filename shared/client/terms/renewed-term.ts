@@ -2,7 +2,8 @@ import type { Countdown } from "../../runtime/countdown.ts";
 import { backoffMs } from "../../runtime/deadline.ts";
 import type { Exit, Limiter, Waiter } from "../../runtime/limiter.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
-import { type OwnCallOptions, priorities } from "../transport/caller.ts";
+import type { OwnCallOptions } from "../transport/caller.ts";
+import { priorities } from "../transport/retries.ts";
 import { type Keeper, Term } from "./term.ts";
 
 const LONGEST_RETRY_MS = 5000;
@@ -20,9 +21,10 @@ export interface Renewer extends Keeper {
   renew(options: OwnCallOptions): Promise<unknown>;
 }
 
-/** A renewal gets no more time than the span that it would renew, and few attempts, since another will follow. */
+/** A renewal gets no more time than the span that it would renew. Recovers: the next one is its retry, unless it fails quickly. */
 export function renewalOptions(spanMs: number): OwnCallOptions {
-  return { timeoutMs: Math.min(Math.ceil(spanMs), 15_000), attempts: 3, priority: priorities.heartbeat };
+  const timeoutMs = Math.min(Math.ceil(spanMs), 15_000);
+  return { timeoutMs, overtakenInMs: timeoutMs / 3, attempts: 3, priority: priorities.heartbeat };
 }
 
 /** A term that keeps itself going, for as long as the service answers. */
@@ -61,8 +63,9 @@ export class RenewedTerm extends Term implements Waiter {
     const { rhythm } = this.keeper;
     // A signal of its own, since the term's would be made for this and then kept for good.
     const renewal = this.child();
-    const options = { ...renewalOptions("queue" in rhythm ? this.remainingMs : rhythm.spanMs), signal: renewal.signal };
-    await this.keeper.renew(options).catch((error: unknown) => {
+    const options =
+      "queue" in rhythm ? { timeoutMs: Math.min(Math.ceil(this.remainingMs), 15_000) } : renewalOptions(rhythm.spanMs);
+    await this.keeper.renew({ ...options, signal: renewal.signal }).catch((error: unknown) => {
       this.lastFailure = error;
       if ("queue" in rhythm) this.wakeIn(backoffMs(this.runtime, ++this.failures, LONGEST_RETRY_MS));
     });

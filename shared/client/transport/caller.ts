@@ -2,19 +2,16 @@ import { hasCode, isOutage, isRefusal, TenureError, type WireError } from "../..
 import { deadlineMsOf, type Input, type OperationName, operations, type Result } from "../../contract/operations.ts";
 import { parseInput } from "../../contract/parse.ts";
 import { Deadline } from "../../runtime/deadline.ts";
-import { type Exit, Limiter } from "../../runtime/limiter.ts";
+import type { Exit } from "../../runtime/limiter.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
-import { abortable, onAbort, withTimeLimit } from "../../runtime/signals.ts";
+import { abortable, onAbort } from "../../runtime/signals.ts";
+import { RecentClaims } from "./claims.ts";
+import { Congestion } from "./congestion.ts";
 import { type CallMessage, calls, publishRetry } from "./diagnostics.ts";
 import { errorInDoubt, outcomeUnknown, resultInDoubt } from "./doubt.ts";
-import type { Transport } from "./transport.ts";
+import { type Priority, priorities, Retries, RetryBudget } from "./retries.ts";
+import { Throttled, type Transport } from "./transport.ts";
 
-/** Heartbeats, then renewals and saves, then the rest. No call waits behind one of a lower priority. */
-export const priorities = { heartbeat: 0, upkeep: 1, other: 2 } as const;
-
-/** For each priority, counting the calls above it too. So a backlog of upkeep leaves the rest some room. */
-const CALLS_AT_ONCE = [Number.POSITIVE_INFINITY, 56, 64];
-const ATTEMPTS = 8;
 /** An attempt gets under half of a call's time, and must be able to outwait the handler's own deadline. */
 const HANDLER_DEADLINES_PER_CALL = 3;
 
@@ -32,8 +29,11 @@ export interface CallOptions {
 }
 
 export interface OwnCallOptions extends CallOptions {
+  /** Default: as many as the deadline and the budget allow. */
   attempts?: number;
-  priority?: (typeof priorities)[keyof typeof priorities];
+  priority?: Priority;
+  /** A newer call will take its place after this long. So it is not sent again after that, and an attempt is listened for to the end. */
+  overtakenInMs?: number;
   /** Goes on while the client is closing. */
   isFlushed?: boolean;
   /** Told when an attempt goes unanswered. Whoever listens deals with that, and so is given refusals as they come. */
@@ -58,14 +58,20 @@ function errorFrom(error: WireError): TenureError {
 
 /** Makes calls: checks the input, retries under one request ID, and keeps to a deadline. */
 export class Caller {
-  private readonly limiter = new Limiter(CALLS_AT_ONCE);
+  private readonly congestion: Congestion;
   private readonly running = new Map<AbortController, OwnCallOptions>();
+  private readonly budget: RetryBudget;
   private state: "open" | "flushing" | "closed" = "open";
+  readonly claims: RecentClaims;
 
   constructor(
     private readonly transport: Transport,
     private readonly settings: { runtime: Runtime; timeoutMs?: number },
-  ) {}
+  ) {
+    this.budget = new RetryBudget(settings.runtime);
+    this.congestion = new Congestion(settings.runtime);
+    this.claims = new RecentClaims(settings.runtime);
+  }
 
   get isOpen(): boolean {
     return this.state === "open";
@@ -101,7 +107,12 @@ export class Caller {
     if (!this.admits(options)) throw clientClosed();
 
     const timeoutMs = options.timeoutMs ?? this.settings.timeoutMs ?? deadlineMsOf(name) * HANDLER_DEADLINES_PER_CALL;
-    const deadline = new Deadline(this.settings.runtime, timeoutMs);
+    const { priority = priorities.other, overtakenInMs, attempts: mostAttempts = Number.POSITIVE_INFINITY } = options;
+    const deadline = new Deadline(this.settings.runtime, timeoutMs, overtakenInMs && timeoutMs);
+    // A heartbeat that its caller waits for is not repeated by itself, so it needs the larger allowance.
+    const account = overtakenInMs ? priority : priority || priorities.upkeep;
+    const retries = new Retries(this.budget, account, overtakenInMs ? deadline.within(overtakenInMs) : deadline);
+    const endClaim = this.claims.begin(name);
     const controller = new AbortController();
     const { signal } = controller;
     const unlink = onAbort(options.signal, (reason) => controller.abort(reason));
@@ -109,12 +120,15 @@ export class Caller {
     let inDoubt = false;
     let exit: Exit | undefined;
     try {
-      const { priority = priorities.other } = options;
-      exit = this.limiter.tryEnter(priority) ?? (await this.queue(priority, timeoutMs / 2, signal));
+      const entering = this.congestion.enter(priority, timeoutMs / 2, signal);
+      exit = entering instanceof Promise ? await entering : entering;
       for (let attempts = 1; ; attempts++) {
         signal.throwIfAborted();
         traced.attempts = attempts;
+        const endWatch = this.congestion.watch(overtakenInMs);
         const outcome = await deadline.attempt((each) => this.attempt(name, inputJson, each), signal);
+        endWatch(!isOutage(outcome));
+        if (!isOutage(outcome)) this.budget.answered(attempts > 1 ? account : undefined);
         if (!(outcome instanceof TenureError)) {
           const result = outcome as Result<Name>;
           return inDoubt && !options.onDoubt ? resultInDoubt(name, sent, result) : result;
@@ -125,8 +139,8 @@ export class Caller {
           options.onDoubt?.();
         }
         signal.throwIfAborted();
-        const mayRetry = isOutage(outcome) && attempts < (options.attempts ?? ATTEMPTS);
-        if (mayRetry && (await deadline.backOff(attempts, signal))) {
+        const mayRetry = isOutage(outcome) && attempts < mostAttempts;
+        if (mayRetry && (await retries.wait(outcome instanceof Throttled, signal))) {
           publishRetry(() => ({ operation: name, requestId: traced.requestId, attempt: attempts, code: outcome.code }));
           continue;
         }
@@ -140,6 +154,7 @@ export class Caller {
       throw error instanceof TenureError ? errorInDoubt(name, sent, error) : outcomeUnknown(name, error);
     } finally {
       exit?.();
+      endClaim?.(inDoubt);
       unlink();
       this.running.delete(controller);
     }
@@ -167,14 +182,6 @@ export class Caller {
 
   private admits(options: OwnCallOptions): boolean {
     return this.state === "open" || (this.state === "flushing" && options.isFlushed === true);
-  }
-
-  private queue(priority: number, limitMs: number, signal: AbortSignal): Promise<Exit> {
-    const late = (): TenureError =>
-      new TenureError("UNAVAILABLE", `not sent: it waited ${limitMs} ms behind other calls`);
-    return withTimeLimit(this.settings.runtime, { limitMs, signal, late }, (either) =>
-      this.limiter.enter(either, priority),
-    );
   }
 
   /** The result, or the error as a value. */

@@ -20,6 +20,9 @@ export interface Transport {
   close(): void;
 }
 
+/** The call was turned away for its rate, before any function ran. */
+export class Throttled extends TenureError {}
+
 export function jsonIn(text: string): Record<string, unknown> | undefined {
   try {
     const value: unknown = JSON.parse(text);
@@ -62,7 +65,10 @@ function summaryOf(error: unknown): Error {
 export function foreignReply(from: string, status: number, text: string, own: typeof codesByStatus): TenureError {
   const wasTurnedAway = status >= 300 && status < 500;
   const code = own[status] ?? codesByStatus[status] ?? (wasTurnedAway ? "INTERNAL" : "OUTCOME_UNKNOWN");
-  return new TenureError(code, `${from} answered ${status}: ${printable(withoutSecrets(text.slice(0, 300)))}`);
+  return new (status === 429 ? Throttled : TenureError)(
+    code,
+    `${from} answered ${status}: ${printable(withoutSecrets(text.slice(0, 300)))}`,
+  );
 }
 
 export function noReply(from: string, error: unknown): TenureError {

@@ -10,8 +10,8 @@ import type { Membership } from "../cluster/membership.ts";
 import { sampleOf } from "../cluster/peers.ts";
 import type { Profile } from "../cluster/profile.ts";
 import type { Roster } from "../cluster/roster.ts";
+import { tending } from "../cluster/tending.ts";
 import type { Context } from "../core/context.ts";
-import { tending } from "../core/tending.ts";
 import { reservedName } from "../locks/names.ts";
 import { type Duty, dutyOf } from "./quota.ts";
 import { Singleton, type SingletonWorker } from "./singleton.ts";
@@ -61,7 +61,7 @@ export class Partitioner {
     private readonly hooks: PartitionHooks,
   ) {
     const backoff = { firstMs: host.pollMs, everyMs: 2 * host.pollMs };
-    this.controller = tending(host.context, this.stopped.signal, backoff, () => this.look());
+    this.controller = tending(host, this.stopped.signal, backoff, () => this.look());
   }
 
   get active(): number[] {
@@ -76,6 +76,7 @@ export class Partitioner {
     return {
       name,
       count,
+      levels: true,
       ...(takesNoMore && { keeps: this.inState("held").length }),
       ...(refused.length > 0 && { refuses: refused.slice(0, limits.refusedPartitions) }),
     };
@@ -103,8 +104,8 @@ export class Partitioner {
   }
 
   private duty(): Duty {
-    const { membership, roster } = this.host;
-    return dutyOf(membership.node.nodeId, this.advertisement, roster.peers());
+    const { membership, roster, profile } = this.host;
+    return dutyOf(membership.node.nodeId, this.advertisement, profile.runs.partitions ?? [], roster.peers());
   }
 
   private async look(): Promise<void> {

@@ -4,7 +4,7 @@ import { REQUEST_HASH_LENGTH } from "../store/history.ts";
 
 /** These say who is asking, or why. Stored hashes leave them out, so the list is part of the format. */
 const UNHASHED = new Set(
-  "from listens idle runs load since nodeIds cached share termOnly bind history reason by".split(" "),
+  "from listens idle runs load since nodeIds cached share termOnly bind history reason by settledNotices".split(" "),
 );
 
 /** The same for two requests that mean the same, in whatever order their JSON lists fields and attributes. */

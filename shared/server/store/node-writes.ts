@@ -1,6 +1,6 @@
 /** The conditional writes to the heartbeats table. */
 import type { Load, Runs } from "../../contract/fleet-fields.ts";
-import { DAY_MS, limits } from "../../contract/limits.ts";
+import { DAY_MS, limits, NEVER } from "../../contract/limits.ts";
 import { deed, endingsAfter } from "./epoch-endings.ts";
 import {
   above,
@@ -12,6 +12,7 @@ import {
   equals,
   minus,
   missing,
+  not,
   plus,
   present,
   REMOVE,
@@ -160,7 +161,7 @@ export function updating(
 }
 
 export function markingSwept(epoch: number, since: number, at: number): NodeWrite {
-  return { condition: equals("epoch", epoch), changes: { swept: { since, at } } };
+  return { condition: all(equals("epoch", epoch), not(equals("swept.at", NEVER))), changes: { swept: { since, at } } };
 }
 
 /** It may be counted twice, which costs the node nothing more. */

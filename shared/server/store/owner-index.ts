@@ -65,11 +65,14 @@ function startOf(epoch: number, slice: number): string {
 }
 
 export async function* hitsByOwner(table: Table, deadline: Deadline, query: OwnerQuery): AsyncGenerator<Hit> {
-  const { kind, maxEpoch = Number.MAX_SAFE_INTEGER, after = "0", limit } = query;
-  const firstShard = Number(after[0]);
   const { from = 0, to = SLICES } = query.share ?? {};
+  // Each heir starts at a shard of its own, so that they do not all empty the same one at once.
+  const homeShard = Math.floor((from * SHARDS) / SLICES) % SHARDS;
+  const { kind, maxEpoch = Number.MAX_SAFE_INTEGER, after = String(homeShard), limit } = query;
+  const firstShard = Number(after[0]);
+  const order = Array.from({ length: SHARDS }, (_, step) => (homeShard + step) % SHARDS);
   const [start, high] = [startOf(maxEpoch, from), startOf(maxEpoch, to)];
-  for (let shard = firstShard; shard < SHARDS; shard++) {
+  for (const shard of order.slice(order.indexOf(firstShard))) {
     const resumed = `${after.slice(1)}!`;
     const low = shard === firstShard && resumed > start ? resumed : start;
     if (low >= high) continue;

@@ -74,11 +74,13 @@ export function taking(
 }
 
 /** Full term: it never shortens a term, and never revives one that has run out. */
-export function renewingTicket(now: number, slot: string, expiresAt: number): Write<QueueItem> {
-  const path: string = `t_${slot}.expiresAt`;
+export function renewingTickets(now: number, slots: readonly string[], expiresAt: number): Write<QueueItem> {
+  const pathOf = (slot: string): string => `t_${slot}.expiresAt`;
+  const mayRenew = (slot: string): Condition =>
+    all(above(pathOf(slot), now), atMost(pathOf(slot), expiresAt), missing(`t_${slot}.revokedAt`));
   return {
-    condition: all(above(path, now), atMost(path, expiresAt), missing(`t_${slot}.revokedAt`)),
-    changes: { ...Object.fromEntries([[path, expiresAt]]), ...touching(now) },
+    condition: all(...slots.map(mayRenew)),
+    changes: { ...Object.fromEntries(slots.map((slot) => [pathOf(slot), expiresAt])), ...touching(now) },
   };
 }
 

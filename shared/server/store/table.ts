@@ -1,16 +1,19 @@
-import { type ConditionalCheckFailedException, UpdateItemCommand } from "@aws-sdk/client-dynamodb";
 import {
-  BatchGetCommand,
-  BatchWriteCommand,
-  type BatchWriteCommandInput,
-  type DynamoDBDocumentClient,
-  GetCommand,
+  BatchGetItemCommand,
+  BatchWriteItemCommand,
+  type ConditionalCheckFailedException,
+  type DynamoDBClient,
+  GetItemCommand,
   QueryCommand,
-} from "@aws-sdk/lib-dynamodb";
+  type QueryOutput,
+  UpdateItemCommand,
+  type WriteRequest,
+} from "@aws-sdk/client-dynamodb";
 import { marshall, unmarshall } from "@aws-sdk/util-dynamodb";
 import { TenureError } from "../../contract/errors.ts";
 import { chunksOf, mapConcurrently } from "../../runtime/concurrency.ts";
 import type { Deadline } from "../../runtime/deadline.ts";
+import { until } from "./client.ts";
 import { all, type Expression, Placeholders, renderChanges, type Write } from "./expression.ts";
 import { faultOf } from "./faults.ts";
 import { formats, hasKnownFormat, type Item, type Key, opened } from "./item.ts";
@@ -18,6 +21,8 @@ import { formats, hasKnownFormat, type Item, type Key, opened } from "./item.ts"
 export const KEYS_PER_READ = 100;
 const ITEMS_PER_WRITE = 25;
 const CONCURRENT_WRITES = 8;
+/** Recovers: a function soon hands a failure back, so that the client's budget decides how often it is tried. */
+const ATTEMPTS = 4;
 
 /** How one attempt at a conditional write ended. A refusal has the item only if there is one and the engine sent it. */
 export type Attempt<Stored> =
@@ -31,8 +36,6 @@ export interface Query {
   limit: number;
 }
 
-type WriteRequests = NonNullable<BatchWriteCommandInput["RequestItems"]>[string];
-
 export function unavailable(cause?: unknown): TenureError {
   return new TenureError("UNAVAILABLE", "the table is throttled or unreachable; nothing was applied", { cause });
 }
@@ -40,16 +43,16 @@ export function unavailable(cause?: unknown): TenureError {
 /** Requests to one table. Reads are consistent, and every retry is bounded by the call's deadline. */
 export class Table {
   constructor(
-    private readonly client: DynamoDBDocumentClient,
+    private readonly client: DynamoDBClient,
     private readonly name: string,
   ) {}
 
   async get<Stored extends Item>(deadline: Deadline, key: Key): Promise<Stored | undefined> {
-    const input = { TableName: this.name, Key: key, ConsistentRead: true };
+    const input = { TableName: this.name, Key: marshall(key), ConsistentRead: true };
     const { Item } = await repeated(deadline, (abortSignal) =>
-      this.client.send(new GetCommand(input), { abortSignal }),
+      this.client.send(until(abortSignal, new GetItemCommand(input))),
     );
-    return Item && opened<Stored>(Item);
+    return Item && opened<Stored>(unmarshall(Item));
   }
 
   /** Yields the item of each of up to 100 partition keys in turn, and reads no more once the caller stops. */
@@ -59,13 +62,14 @@ export class Table {
     let stalls = 0;
     for (const wanted of pks) {
       while (unread.has(wanted)) {
-        const Keys = [...unread].map((pk) => ({ pk }));
+        const Keys = [...unread].map((pk) => ({ pk: { S: pk } }));
         const input = { RequestItems: { [this.name]: { Keys, ConsistentRead: true } } };
         const reply = await repeated(deadline, (abortSignal) =>
-          this.client.send(new BatchGetCommand(input), { abortSignal }),
+          this.client.send(until(abortSignal, new BatchGetItemCommand(input))),
         );
-        for (const item of reply.Responses?.[this.name] ?? []) items.set(item.pk, opened<Stored>(item));
-        unread = new Set(reply.UnprocessedKeys?.[this.name]?.Keys?.map((key) => key.pk));
+        for (const item of reply.Responses?.[this.name] ?? [])
+          items.set(item.pk?.S as string, opened<Stored>(unmarshall(item)));
+        unread = new Set(reply.UnprocessedKeys?.[this.name]?.Keys?.map((key) => key.pk?.S as string));
         if (unread.size === Keys.length && !(await deadline.backOff(++stalls))) throw unavailable();
       }
       yield items.get(wanted);
@@ -81,15 +85,16 @@ export class Table {
       ConsistentRead: index === undefined,
       KeyConditionExpression: key.flatMap((clause) => clause?.render(p) ?? []).join(" AND "),
       ExpressionAttributeNames: p.names,
-      ExpressionAttributeValues: p.values,
+      ExpressionAttributeValues: marshall(p.values),
     };
-    let ExclusiveStartKey: Record<string, unknown> | undefined;
+    let ExclusiveStartKey: QueryOutput["LastEvaluatedKey"];
     do {
       const page = { ...input, ExclusiveStartKey, Limit: ExclusiveStartKey ? Math.max(limit, KEYS_PER_READ) : limit };
       const reply = await repeated(deadline, (abortSignal) =>
-        this.client.send(new QueryCommand(page), { abortSignal }),
+        this.client.send(until(abortSignal, new QueryCommand(page))),
       );
-      for (const row of reply.Items ?? []) yield (index === undefined ? opened(row) : row) as Row;
+      for (const row of reply.Items ?? [])
+        yield (index === undefined ? opened(unmarshall(row)) : unmarshall(row)) as Row;
       ExclusiveStartKey = reply.LastEvaluatedKey;
     } while (ExclusiveStartKey);
   }
@@ -109,8 +114,7 @@ export class Table {
     } as const;
     const attempt = await repeated(deadline, async (abortSignal): Promise<Attempt<Record<string, unknown>>> => {
       try {
-        // This is the hot path, and the plain command takes less processor time than the document client's.
-        const reply = await this.client.send(new UpdateItemCommand(input), { abortSignal });
+        const reply = await this.client.send(until(abortSignal, new UpdateItemCommand(input)));
         // The SDK takes a 200 with no body for a success.
         if (!reply.Attributes) return { status: "unanswered", cause: new Error("the reply had no item") };
         return { status: "applied", item: unmarshall(reply.Attributes) };
@@ -130,24 +134,24 @@ export class Table {
   putAll(deadline: Deadline, items: readonly Omit<Item, "v">[]): Promise<void> {
     return this.writeAll(
       deadline,
-      items.map((item) => ({ PutRequest: { Item: { ...item, v: formats.plain } } })),
+      items.map((item) => ({ PutRequest: { Item: marshall({ ...item, v: formats.plain }) } })),
     );
   }
 
   deleteAll(deadline: Deadline, keys: readonly Key[]): Promise<void> {
     return this.writeAll(
       deadline,
-      keys.map((key) => ({ DeleteRequest: { Key: key } })),
+      keys.map((key) => ({ DeleteRequest: { Key: marshall(key) } })),
     );
   }
 
-  private async writeAll(deadline: Deadline, requests: WriteRequests): Promise<void> {
+  private async writeAll(deadline: Deadline, requests: WriteRequest[]): Promise<void> {
     await mapConcurrently(chunksOf(requests, ITEMS_PER_WRITE), CONCURRENT_WRITES, async (chunk) => {
       let unwritten = chunk;
       for (let stalls = 0; unwritten.length > 0; ) {
         const input = { RequestItems: { [this.name]: unwritten } };
         const reply = await repeated(deadline, (abortSignal) =>
-          this.client.send(new BatchWriteCommand(input), { abortSignal }),
+          this.client.send(until(abortSignal, new BatchWriteItemCommand(input))),
         );
         const left = reply.UnprocessedItems?.[this.name] ?? [];
         if (left.length === unwritten.length) stalls++;
@@ -165,7 +169,7 @@ async function repeated<Reply>(deadline: Deadline, send: (signal: AbortSignal) =
       return await deadline.attempt(send);
     } catch (error) {
       if (faultOf(error) === "broken") throw error;
-      if (!(await deadline.backOff(failures))) throw unavailable(error);
+      if (failures === ATTEMPTS || !(await deadline.backOff(failures))) throw unavailable(error);
     }
   }
 }

@@ -50,6 +50,6 @@ export async function bundles(bench: Bench): Promise<void> {
   for (const name of functionNames) figure(name, kilobytes(name), " KB", atMost(450));
   figure("start-up of the SDK alone", ms.sdk, " ms");
   for (const name of functionNames)
-    figure(`start-up of ${name} / the SDK's`, ratios(ms[name], ms.sdk), "×", atMost(1.25));
+    figure(`start-up of ${name} / the SDK's`, ratios(ms[name], ms.sdk), "×", atMost(1.15));
   note("a KB is 1,024 bytes; start-up includes creating the client, and leaves out Node's own start");
 }

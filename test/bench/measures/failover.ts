@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { BatchWriteCommand, GetCommand } from "@aws-sdk/lib-dynamodb";
+import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
+import { BatchWriteCommand, DynamoDBDocumentClient, GetCommand } from "@aws-sdk/lib-dynamodb";
 import { localConnection } from "../../../infra/local/engine.ts";
 import { defaults } from "../../../shared/contract/limits.ts";
 import { chunksOf, mapConcurrently } from "../../../shared/runtime/concurrency.ts";
-import { connectTo } from "../../../shared/server/store/client.ts";
 import { ownerEntry } from "../../../shared/server/store/owner-index.ts";
 import { recordKey } from "../../../shared/server/store/record-item.ts";
 import { atMost, figure, heading, note } from "../report.ts";
@@ -18,7 +18,8 @@ async function seedDeadNode({ endpoint, tables, newClient }: Rig, cluster: strin
   const tenure = newClient();
   const { node, expiresAt } = await tenure.call("joinCluster", { cluster, nodeId: "dead", heartbeatTimeoutMs: 100 });
   await tenure.call("createRecord", { primaryKey: `${cluster}-0`, node, attributes: { state: "answered" } });
-  const { client, close } = connectTo(localConnection(endpoint));
+  const base = new DynamoDBClient(localConnection(endpoint));
+  const client = DynamoDBDocumentClient.from(base);
   const { Item } = await client.send(new GetCommand({ TableName: tables.records, Key: recordKey(`${cluster}-0`) }));
   const copies = Array.from({ length: count }, (_, index) => {
     const { pk } = recordKey(`${cluster}-${index}`);
@@ -27,7 +28,7 @@ async function seedDeadNode({ endpoint, tables, newClient }: Rig, cluster: strin
   await mapConcurrently(chunksOf(copies, 25), 4, (chunk) =>
     client.send(new BatchWriteCommand({ RequestItems: { [tables.records]: chunk } })),
   );
-  close();
+  base.destroy();
   await sleep(Math.max(0, expiresAt + defaults.clockSkewMs - Date.now()));
 }
 

@@ -2,7 +2,7 @@ import type { FleetsApi } from "../processes/fleets.ts";
 import { atMost, exactly, figure, heading, note, under } from "../report.ts";
 import type { Bench } from "../rig.ts";
 
-const METHOD = "real clients on real handlers, in virtual time, counted at the table";
+const METHOD = "real clients on real handlers, in virtual time, on a service of finite capacity";
 
 function startFleets({ children }: Bench) {
   return children.start<FleetsApi>("fleets", { NODE_OPTIONS: "--max-old-space-size=8192 --max-semi-space-size=64" });
@@ -48,6 +48,55 @@ export async function fleetFailover(bench: Bench): Promise<void> {
   figure(`the same after ${gone} node IDs have come and gone`, worn.ms, " ms");
   figure("the second / the first, from the deadline on", (worn.ms - 10_000) / (fresh.ms - 10_000), "×", atMost(1.1));
   note(METHOD);
+}
+
+export async function overload(bench: Bench): Promise<void> {
+  const fleets = startFleets(bench);
+  const large = bench.size(100, 12);
+  const troubles = [
+    ["stall", 10, 10_000, 1],
+    ["stall", 10, 3000, 1],
+    ["stall", 10, 10_000, bench.size(20, 2)],
+    ["stall", large, 3000, 1],
+    ["throttle", 10, 10_000, 1],
+  ] as const;
+  for (const [kind, nodes, heartbeatTimeoutMs, sessions] of troubles) {
+    const result = await fleets.call("recover", { kind, nodes, heartbeatTimeoutMs, sessions, forMs: 10_000 });
+    heading(
+      `overload: a ${kind} of 10 s; ${nodes} nodes, timeout ${heartbeatTimeoutMs} ms, sessions on each: ${sessions}`,
+    );
+    figure("nodes that come back", result.alive, "", exactly(nodes));
+    figure(
+      "time from its end until the last is back for good",
+      result.backInMs,
+      " ms",
+      atMost(10_000 + heartbeatTimeoutMs),
+    );
+    figure("calls during it / at rest", result.rateDuring, "×", kind === "stall" ? atMost(1.25) : undefined);
+    figure("calls to sweepNode afterwards", result.callsAfter.sweepNode ?? 0, "");
+  }
+  const stampede = await fleets.call("stampede", large);
+  heading(`overload: ${large} nodes start in one instant`);
+  figure("time until each sees them all", stampede.ms, " ms");
+  figure("suspensions", stampede.suspensions, "");
+  figure("alive 30 s later", stampede.alive, "", exactly(large));
+  note(`${METHOD}: twice the fleet's calls at rest`);
+
+  const sessions = bench.size(1000, 20);
+  const drain = await fleets.call("drain", sessions);
+  heading(`overload: a node with ${sessions} sessions drains to three peers`);
+  figure("time until it has left", drain.ms, " ms");
+  figure("time until all run again, with no traffic", drain.runMs, " ms");
+  figure("unsaved", drain.unsaved, "", exactly(0));
+}
+
+export async function queueCost(bench: Bench): Promise<void> {
+  const fleets = startFleets(bench);
+  const [some, most] = bench.size([100, 256], [20, 40]);
+  heading("queue-cost: write units a second on one semaphore");
+  figure(`${some} holders in 20 processes`, await fleets.call("holdPermits", some, 20), "", under(150));
+  figure(`${most} holders in 20 processes`, await fleets.call("holdPermits", most, 20), "", under(1000));
+  figure(`${some} holders in ${some} processes`, await fleets.call("holdPermits", some, some), "");
 }
 
 export async function idleFailover(bench: Bench): Promise<void> {

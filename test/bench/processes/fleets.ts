@@ -1,11 +1,14 @@
 /** The experiments on large fleets. Every timeout is the default, and every time is virtual. */
 import type { Partitions, Sessions, TenureNode } from "../../../shared/client/index.ts";
 import { mapConcurrently } from "../../../shared/runtime/concurrency.ts";
+import { recoverFrom } from "./overload.ts";
 import { serve } from "./serve.ts";
 import { type Client, VirtualFleet } from "./virtual-fleet.ts";
 
 const SECOND_MS = 1000;
 const HOUR_MS = 3_600_000;
+/** About what the local stack serves. */
+const CALLS_PER_SECOND = 700;
 const IDLE_HOOKS = { activate() {}, deactivate() {} };
 
 type Server = Client & { node: TenureNode };
@@ -40,11 +43,57 @@ const runSessions = ({ node }: Server): { sessions: Sessions } => ({
 function inFleet<Args extends unknown[], T>(experiment: (fleet: VirtualFleet, ...args: Args) => Promise<T>) {
   return (...args: Args): Promise<T> => {
     const fleet = new VirtualFleet();
+    fleet.cloud.capacity.perSecond = CALLS_PER_SECOND;
     return fleet.run(() => experiment(fleet, ...args));
   };
 }
 
 const api = {
+  recover: inFleet(recoverFrom),
+
+  /** All in one instant, on a service with room for twice their calls at rest. */
+  stampede: inFleet(async (fleet, count: number) => {
+    fleet.cloud.capacity.perSecond = 2 * 0.43 * count;
+    let suspensions = 0;
+    const begin = async (index: number): Promise<TenureNode> => {
+      const { node } = await join(fleet, String(index));
+      node.on("suspended", () => suspensions++).sessions();
+      return node;
+    };
+    const from = fleet.scheduler.now;
+    const nodes = await Promise.all(range(count).map(begin));
+    await fleet.timeUntil(() => nodes.every(({ view }) => view.nodes.length === count));
+    const ms = fleet.scheduler.now - from;
+    await fleet.scheduler.sleep(30 * SECOND_MS);
+    return { ms, suspensions, alive: nodes.filter(({ isAlive }) => isAlive).length };
+  }),
+
+  drain: inFleet(async (fleet, sessions: number) => {
+    const onSave = (session) => session.update({ attributes: { count: "1" } });
+    const [leaver, ...rest] = await start(fleet, 4, ({ node }) => ({ sessions: node.sessions({ onSave }) }));
+    await mapConcurrently(range(sessions), 16, (index) => leaver.sessions.run(`s${index}`, () => {}));
+    await fleet.scheduler.sleep(10 * SECOND_MS);
+    const from = fleet.scheduler.now;
+    const { unsaved } = await leaver.node.drain();
+    const ms = fleet.scheduler.now - from;
+    const runMs = ms + (await fleet.timeUntil(() => sum(rest.map(({ sessions }) => sessions.size)) === sessions));
+    return { ms, runMs, unsaved: unsaved.length };
+  }),
+
+  /** Write units a second on one semaphore whose holders do nothing. */
+  holdPermits: inFleet(async (fleet, holders: number, processes: number) => {
+    const semaphores = range(processes).map(() => fleet.client().tenure.semaphore("pool", { limit: holders }));
+    let held = 0;
+    for (const index of range(holders)) {
+      void semaphores[index % processes].withPermit({}, () => new Promise(() => held++));
+      await fleet.scheduler.sleep(37);
+    }
+    await fleet.timeUntil(() => held === holders);
+    const before = fleet.queueWriteUnits;
+    await fleet.scheduler.sleep(20 * SECOND_MS);
+    return (fleet.queueWriteUnits - before) / 20;
+  }),
+
   /** Each node has one session, so that its rebalancer compares loads. Rates are for each second. */
   idle: inFleet(async (fleet, count: number, seconds: number, replaced: number) => {
     const { scheduler } = fleet;
@@ -52,6 +101,7 @@ const api = {
       runSessions(server).sessions.run(server.node.nodeId, () => {});
     // Only to get started sooner: what is measured runs on as many instances as it needs.
     fleet.cloud.isSingleInstance = true;
+    fleet.cloud.capacity.perSecond = Number.POSITIVE_INFINITY;
     const servers: Server[] = await start(fleet, count, withOne);
     await scheduler.sleep(9 * SECOND_MS);
     fleet.cloud.isSingleInstance = false;

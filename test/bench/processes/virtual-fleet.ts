@@ -27,6 +27,7 @@ export class VirtualFleet {
   readonly chance = new Chance(1);
   /** A read that finds nothing counts as one item. */
   readonly read = { items: 0, clusterUnits: 0, logUnits: 0 };
+  queueWriteUnits = 0;
   private readonly tables: Tables;
   readonly cloud: Cloud;
 
@@ -44,6 +45,8 @@ export class VirtualFleet {
     this.tables.serve = async (action, request, call) => {
       const reply = await serve(action, request, call);
       if (/Get|Query/.test(action)) this.count(request, reply.body);
+      if (action === "UpdateItem" && request.Key.pk.S.startsWith("q#"))
+        this.queueWriteUnits += Math.ceil(itemBytes(reply.body.Attributes ?? reply.body.Item ?? {}) / 1024);
       return reply;
     };
     this.cloud = new Cloud(scheduler, chance, weather, this.tables, 0);

@@ -37,7 +37,7 @@ function judge(call: Call, result: Json, error: Json): Pick<Told, "verdict" | "c
 
 export function toldOf(call: Call): Told[] {
   const { input, result, error } = call;
-  if (/^(askNode|revokeLease|getQueue|\w+Ticket)$/.test(call.operation)) return [];
+  if (/^(askNode|revokeLease|getQueue|\w+Tickets?)$/.test(call.operation)) return [];
   if (call.operation === "getLeases" && result)
     return result.leases.map(({ name: key, lease }: Json) => ({
       call,

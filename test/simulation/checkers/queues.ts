@@ -43,8 +43,13 @@ export function* ticketsLast({ calls, effects, isSkewInBound }: History): Iterab
   const drops = effects.filter(
     ({ kind, call }) => isSkewInBound && kind === "queue" && calls[call ?? -1]?.operation !== "releaseTicket",
   );
-  for (const { id, start, result } of calls.filter((call) => call.result?.ticket)) {
-    const { name, token, expiresAt } = result.ticket;
+  const told = calls.flatMap((call) =>
+    [call.result?.ticket, ...(call.operation === "renewTickets" ? (call.result?.tickets ?? []) : [])].flatMap(
+      (ticket) => (ticket ? { ...call, ticket } : []),
+    ),
+  );
+  for (const { id, start, result, ticket } of told) {
+    const { name, token, expiresAt } = ticket;
     const has = (tickets: { token: number }[] = []) => tickets.some((ticket) => ticket.token === token);
     const drop = drops.find(({ key, before, after }) => key === name && has(before?.tickets) && !has(after?.tickets));
     if (drop && drop.at < start + expiresAt - result.now - 1)

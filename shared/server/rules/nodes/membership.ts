@@ -1,11 +1,11 @@
-/** Joining, leaving, evicting, and changing what a node says of itself. */
+/** Joining, evicting, and changing what a node says of itself. */
 import { TenureError } from "../../../contract/errors.ts";
 import { ifNotDead, type NodeItem, nodeInfoOf, nodeKey, nodeRefOf, noticeCountOf } from "../../store/node-item.ts";
-import { evicting, joining, leaving, updating } from "../../store/node-writes.ts";
+import { evicting, joining, updating } from "../../store/node-writes.ts";
 import type { Call, Rule } from "../call.ts";
 import { commit, commitWrite, superseded, writeSurely } from "../commit.ts";
 import { describeNode, nodeFenced, overdueAt, readNode } from "./liveness.ts";
-import { advanceView, announce, logChange, tryToAnnounce } from "./view.ts";
+import { advanceView, announce, logChange } from "./view.ts";
 
 function requireIdFree(call: Call, earlier: NodeItem | undefined): void {
   const now = call.now();
@@ -47,26 +47,6 @@ export const joinCluster: Rule<"joinCluster"> = async (call, input) => {
     expiresAt: item.expiresAt,
     notices: noticeCountOf(item),
   };
-};
-
-export const leaveCluster: Rule<"leaveCluster"> = async (call, { node }) => {
-  const done = await commit<NodeItem, false>(call, {
-    table: call.heartbeats,
-    key: nodeKey(node),
-    decide: (seen) =>
-      seen && !ifNotDead(seen.item, node.epoch)
-        ? { answer: false }
-        : {
-            write: leaving(node.epoch, call.now()),
-            isRuledOutBy: (later) => later.epoch === node.epoch && "ended" in later,
-          },
-  });
-  if (done.applied && done.byThisCall) {
-    call.memory.sawNode(done.item);
-    call.report({ event: "node left", node });
-    await tryToAnnounce(call, node);
-  }
-  return { left: done.applied };
 };
 
 export const evictNode: Rule<"evictNode"> = async (call, name) => {

@@ -21,7 +21,8 @@ type Revocation = ValidInput<"revokeLease">;
 async function tellKeepingNode(call: Call, lease: Lease, item: LeaseItem): Promise<void> {
   const node = keepingNode(item);
   if (!node) return;
-  if (node.listens) return tell(call, node, { kind: "lease", subjects: [{ key: lease.name, token: lease.token }] });
+  if (node.listens)
+    return void (await tell(call, node, { kind: "lease", subjects: [{ key: lease.name, token: lease.token }] }));
   const living = ifNotDead(await readNode(call, node), node.epoch);
   if (!living || living.evictedAt !== undefined) return;
   const message = `${quote(lease.name)} is kept by ${describeNode(node)}, which cannot be told; evict that node first`;

@@ -18,7 +18,7 @@ import {
   barring,
   dropping,
   releasingTicket,
-  renewingTicket,
+  renewingTickets,
   SLOTS_PER_WRITE,
   type Terms,
   taking,
@@ -60,7 +60,7 @@ function describe({ kind, limit }: Terms): string {
   ];
 }
 
-function requireRoom(call: Call, name: string, item: QueueItem | undefined, terms: Terms): void {
+function requireRoom(call: Call, { cluster, name }: LeaseName, item: QueueItem | undefined, terms: Terms): void {
   if (!item?.size) return;
   if (item.kind !== terms.kind || item.limit !== terms.limit) {
     const message = `${quote(name)} is in use as ${describe(item)}, so it cannot be used as ${describe(terms)}`;
@@ -68,7 +68,11 @@ function requireRoom(call: Call, name: string, item: QueueItem | undefined, term
   }
   if (item.size < limits.tickets) return;
   const retryAfterMs = Math.max(1, Math.min(...entriesOf(item).map((entry) => overAt(call, entry))) - call.now());
-  throw new TenureError("QUEUE_FULL", `${quote(name)} has ${item.size} tickets, the most it may`, { retryAfterMs });
+  const current = asLease(ticketOf(cluster, item, entriesOf(item)[0] as Entry));
+  throw new TenureError("QUEUE_FULL", `${quote(name)} has ${item.size} tickets, the most it may`, {
+    retryAfterMs,
+    current,
+  });
 }
 
 export const takeTicket: Rule<"takeTicket"> = async (call, given) => {
@@ -87,7 +91,7 @@ export const takeTicket: Rule<"takeTicket"> = async (call, given) => {
     decide: async (seen) => {
       const item = await cleared(call, input, seen?.item);
       if (item?.[`x_${slot}`]) throw new TenureError("INVALID_INPUT", "ticketId has been given up; use a new one");
-      requireRoom(call, name, item, terms);
+      requireRoom(call, input, item, terms);
       const now = call.now();
       const ticket = {
         holder,
@@ -118,26 +122,41 @@ function requireLive(call: Call, { cluster, name }: LeaseName, item: QueueItem |
   throw new TenureError("LEASE_LOST", `the ticket for ${quote(name)} was revoked`, { current });
 }
 
-async function renewed(call: Call, input: ValidInput<"checkTicket">, ttlMs: number): Promise<QueueItem | undefined> {
-  const slot = slotOf(input.ticketId);
+/** The queue once each of those tickets that can be renewed has been. */
+async function renewed(call: Call, name: LeaseName, slots: string[], ttlMs: number): Promise<QueueItem | undefined> {
   const done = await commit<QueueItem, QueueItem | undefined>(call, {
     table: call.records,
-    key: queueKey(input),
+    key: queueKey(name),
     decide: (seen) => {
-      const own = seen && requireLive(call, input, seen.item, slot);
       const now = call.now();
       const expiresAt = now + ttlMs;
-      if (own && own.expiresAt > expiresAt) return { answer: seen.item };
-      const isRuledOutBy = (later: QueueItem): boolean => (later[`t_${slot}`]?.expiresAt ?? 0) > expiresAt;
-      return { write: renewingTicket(now, slot, expiresAt), isRuledOutBy };
+      const due = slots.filter((slot) => {
+        const own = seen?.item?.[`t_${slot}`];
+        return !seen || (own && own.revokedAt === undefined && own.expiresAt > now && own.expiresAt <= expiresAt);
+      });
+      if (due.length === 0) return { answer: seen?.item };
+      const isRuledOutBy = (later: QueueItem): boolean =>
+        due.some((slot) => (later[`t_${slot}`]?.expiresAt ?? 0) > expiresAt);
+      return { write: renewingTickets(now, due, expiresAt), isRuledOutBy };
     },
   });
   return done.applied ? done.item : done.answer;
 }
 
+export const renewTickets: Rule<"renewTickets"> = async (call, input) => {
+  const slots = input.ticketIds.map(slotOf);
+  const item = await renewed(call, input, [...new Set(slots)], input.ttlMs);
+  const now = call.now();
+  const live = new Map(entriesOf(item).flatMap((entry) => (entry.expiresAt > now ? [[entry.slot, entry]] : [])));
+  const tickets = slots.map((slot) => live.get(slot));
+  return { tickets: tickets.map((entry) => (item && entry ? ticketOf(input.cluster, item, entry) : null)) };
+};
+
 export const checkTicket: Rule<"checkTicket"> = async (call, input) => {
   const { cluster, ttlMs } = input;
-  const seen = await (ttlMs === undefined ? readQueue(call, input) : renewed(call, input, ttlMs));
+  const seen = await (ttlMs === undefined
+    ? readQueue(call, input)
+    : renewed(call, input, [slotOf(input.ticketId)], ttlMs));
   const item = await cleared(call, input, seen);
   return placeOf(call, cluster, item as QueueItem, requireLive(call, input, item, slotOf(input.ticketId)));
 };

@@ -10,17 +10,18 @@ import { ifLive, primaryKeyOf, type RecordItem, recordOf } from "../../store/rec
 import { hasToken } from "../../store/record-writes.ts";
 import type { Call } from "../call.ts";
 import { writeSurely } from "../commit.ts";
+import { nodeFenced } from "../nodes/liveness.ts";
 
-/** Tells of each subject once in a call, however often its write is decided again. */
-export async function tell(call: Call, node: NodeRef, notice: Notice): Promise<void> {
-  if (call.memory.isDead(node)) return;
+/** Tells of each subject once in a call, however often its write is decided again. False if the node is dead. */
+export async function tell(call: Call, node: NodeRef, notice: Notice): Promise<boolean> {
+  if (call.memory.isDead(node)) return false;
   const subjects: Subject[] = [];
   // A microtask later, by when every subject that is new has joined.
   const posted = Promise.resolve().then(async () => {
-    if (subjects.length === 0) return;
+    if (subjects.length === 0) return true;
     const key = noticeKey(node, call.runtime.randomId());
     await writeSurely(call.heartbeats, call.deadline, key, posting({ ...notice, subjects }, call.now()));
-    await writeSurely(call.heartbeats, call.deadline, nodeKey(node), countingNotice(node.epoch));
+    return (await writeSurely(call.heartbeats, call.deadline, nodeKey(node), countingNotice(node.epoch))) !== undefined;
   });
   const told = notice.subjects.map((subject) =>
     call.once(JSON.stringify([node.nodeId, node.epoch, subject]), () => {
@@ -28,7 +29,7 @@ export async function tell(call: Call, node: NodeRef, notice: Notice): Promise<v
       return posted;
     }),
   );
-  await Promise.all(told);
+  return !(await Promise.all(told)).includes(false);
 }
 
 export function subjectOf(item: RecordItem): Subject {
@@ -47,7 +48,10 @@ export async function tellGiven(
   subjects: Subject[],
 ): Promise<void> {
   const gifts = subjects.map((subject): Subject => ({ ...subject, isGift: true }));
-  if (mustTell(receiver, from)) await tell(call, nodeRefOf(receiver), { kind: "record", subjects: gifts });
+  const node = nodeRefOf(receiver);
+  // Nothing stranded: a node that has left may have been found to have nothing, for good.
+  if (mustTell(receiver, from) && !(await tell(call, node, { kind: "record", subjects: gifts })))
+    throw nodeFenced(node);
 }
 
 /** A record that is about to be written whole, and may not exist yet. */

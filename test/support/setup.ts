@@ -1,2 +1,0 @@
-// This file runs before each test file, and what it imports runs once in each worker.
-import "./parse-once.ts";
