@@ -1,6 +1,6 @@
 import * as z from "zod/mini";
 import { TenureError } from "../contract/errors.ts";
-import { id, isObject } from "../contract/fields.ts";
+import { isObject } from "../contract/fields.ts";
 import { parseFields } from "../contract/parse.ts";
 import { isLoopback } from "../runtime/network.ts";
 import { type ClientOptions, clientOptionRules, type ValidClientOptions } from "./options.ts";
@@ -8,6 +8,7 @@ import { type Client, createClient, type Tenure } from "./tenure.ts";
 import { Caller } from "./transport/caller.ts";
 import { gatewayApi, HttpTransport } from "./transport/http.ts";
 import { invokeApi } from "./transport/lambda.ts";
+import { address, fromEnvironment, namePrefix, region as regionRule } from "./transport/settings.ts";
 import { type AwsOptions, awsOptionRules, Signer } from "./transport/signer.ts";
 
 /** For `connect`, over HTTP. */
@@ -24,13 +25,13 @@ export interface InvokeOptions extends ClientOptions, AwsOptions {
   endpoint?: string;
 }
 
-function urlRule(hint: string): z.ZodMiniURL {
-  return z.url({ protocol: /^https?$/, error: `must be a URL such as http://127.0.0.1:4600${hint}` });
-}
-
 const rules = { ...awsOptionRules, ...clientOptionRules };
-const connectOptions = z.object({ url: urlRule("; give it, or set TENURE_URL"), ...rules });
-const invokeOptions = z.object({ namePrefix: z._default(id, "tenure"), endpoint: z.optional(urlRule("")), ...rules });
+const connectOptions = z.object({ url: z.optional(address), ...rules });
+const invokeOptions = z.object({
+  namePrefix: z._default(namePrefix, "tenure"),
+  endpoint: z.optional(address),
+  ...rules,
+});
 
 /**
  * A client that calls the HTTP API. It sends nothing until it is used.
@@ -43,11 +44,12 @@ export function connect(options: ConnectOptions = {}): Tenure {
 }
 
 export function httpClient(options: ConnectOptions): Client {
-  const given = isObject(options as unknown)
-    ? { ...options, url: options.url?.toString() ?? process.env.TENURE_URL }
-    : options;
+  const given = isObject(options as unknown) ? { ...options, url: options.url?.toString() } : options;
   const valid = parseFields("connect", connectOptions, given);
-  const url = new URL(valid.url);
+  const place = valid.url ?? fromEnvironment(address, "TENURE_URL");
+  if (!place)
+    throw new TenureError("INVALID_INPUT", "url is required, such as http://127.0.0.1:4600; or set TENURE_URL");
+  const url = new URL(place);
   const signer = isLoopback(url) && !(valid.credentials ?? valid.profile) ? undefined : signerFor(url, valid);
   return createClient(new Caller(new HttpTransport(gatewayApi(url, signer), valid.agent), valid), valid);
 }
@@ -59,7 +61,7 @@ export function invokingClient(options: InvokeOptions): Client {
 
 function signerFor({ host }: URL, options: AwsOptions & ValidClientOptions): Signer {
   const inHost = /\.execute-api\.([\w-]+)\./.exec(host)?.[1];
-  const region = options.region ?? inHost ?? (process.env.AWS_REGION || process.env.AWS_DEFAULT_REGION);
+  const region = options.region ?? inHost ?? fromEnvironment(regionRule, "AWS_REGION", "AWS_DEFAULT_REGION");
   if (!region) throw new TenureError("INVALID_INPUT", `region is required to sign for ${host}; or set AWS_REGION`);
   return new Signer("execute-api", options.runtime, { ...options, region });
 }

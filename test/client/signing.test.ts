@@ -214,7 +214,7 @@ describe("a direct invoke", () => {
     configure({});
     await expect(firstCall(connectDirectly, { region })).rejects.toMatchObject({
       code: "INVALID_INPUT",
-      message: expect.stringContaining("region is required"),
+      message: expect.stringMatching(/^region (is required|must be)/),
     });
   });
 });

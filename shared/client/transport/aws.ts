@@ -5,10 +5,14 @@ import * as aws from "@smithy/core/config";
 export { defaultProvider } from "@aws-sdk/credential-provider-node";
 
 const configuredEndpoint: aws.LoadedConfigSelectors<string> = {
-  environmentVariableSelector: (env) => env.AWS_ENDPOINT_URL_LAMBDA || env.AWS_ENDPOINT_URL || undefined,
+  environmentVariableSelector: () => undefined,
   configFileSelector: (profile) => profile.endpoint_url,
   default: "",
 };
+
+export async function hasProfile(profile: string): Promise<boolean> {
+  return Object.hasOwn(await aws.parseKnownFiles({ profile }), profile);
+}
 
 /** Empty if there is none. */
 export function configuredRegion(profile?: string): Promise<string> {
@@ -16,6 +20,7 @@ export function configuredRegion(profile?: string): Promise<string> {
   return load().catch(() => "");
 }
 
+/** The profile's `endpoint_url`, or else Lambda's own. */
 export async function lambdaEndpoint(region: string, profile?: string): Promise<string> {
   const setting = <T>(selectors: aws.LoadedConfigSelectors<T>): Promise<T> => aws.loadConfig(selectors, { profile })();
   const { dnsSuffix, dualStackDnsSuffix } = partition(region);

@@ -1,9 +1,9 @@
 import { Agent } from "node:http";
 import { AwsV4Signer } from "aws4fetch";
 import * as z from "zod/mini";
-import { TenureError } from "../../contract/errors.ts";
-import { id, isObject } from "../../contract/fields.ts";
+import { quote, TenureError } from "../../contract/errors.ts";
 import type { Clock } from "../../runtime/runtime.ts";
+import * as settings from "./settings.ts";
 import { noCredentials } from "./transport.ts";
 
 /** AWS keys. */
@@ -27,23 +27,25 @@ export interface AwsOptions {
   agent?: Agent;
 }
 
-const CREDENTIALS_RULE = "must have an accessKeyId and a secretAccessKey, as text with no spaces or line breaks";
+const KEYS_RULE = "must have an accessKeyId and a secretAccessKey, as text with no spaces, quotes or line breaks in it";
+const CHAIN_PLACES = "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN and the profile";
 
 /** Checked before signing, since the error for a bad header would quote the token. */
-function areCredentials(value: unknown): value is Credentials {
-  if (!isObject(value)) return false;
-  const parts = [value.accessKeyId, value.secretAccessKey, ...(value.sessionToken ? [value.sessionToken] : [])];
-  return parts.every((part) => typeof part === "string" && /^[!-~]+$/.test(part));
-}
-
-const credentials = z.custom<CredentialSource>((value) => typeof value === "function" || areCredentials(value), {
-  error: `${CREDENTIALS_RULE}, or be a function that gives them`,
+const keys = z.object({
+  accessKeyId: settings.keyText,
+  secretAccessKey: settings.keyText,
+  sessionToken: z.nullish(z.union([z.literal(""), settings.keyText])),
 });
 
+const credentials = z.custom<CredentialSource>(
+  (value) => typeof value === "function" || keys.safeParse(value).success,
+  { error: `${KEYS_RULE}, or be a function that gives them` },
+);
+
 export const awsOptionRules = {
-  region: z.optional(id),
+  region: z.optional(settings.region),
   credentials: z.optional(credentials),
-  profile: z.optional(id),
+  profile: z.optional(settings.profile),
   agent: z.optional(z.instanceof(Agent, { error: "must be an http.Agent" })),
 };
 
@@ -97,23 +99,40 @@ export class Signer {
 
   /** The SDK's chain gives one and the same error when there are no credentials, and when their endpoint is slow to answer. */
   private async credentials(): Promise<Credentials> {
-    const found = await this.lookUp().catch((cause: unknown) => {
+    this.#source ??= this.#options.credentials ?? chainFor(this.#options);
+    const source = await this.#source;
+    const found = await (async () => (typeof source === "function" ? source() : source))().catch((cause: unknown) => {
       if (cause !== this.#lastFailure) this.failures++;
       this.#lastFailure = cause;
       throw noCredentials(cause, this.hasFound || this.failures < LOOKUPS_BEFORE_GIVING_UP);
     });
-    if (!areCredentials(found)) throw new TenureError("INVALID_INPUT", `credentials ${CREDENTIALS_RULE}`);
+    const { data } = keys.safeParse(found);
+    const advice = this.#options.credentials ? "" : `; check ${CHAIN_PLACES}`;
+    if (!data) throw new TenureError("INVALID_INPUT", `credentials ${KEYS_RULE}${advice}`);
     this.hasFound = true;
-    return found;
+    return { ...data, sessionToken: data.sessionToken || undefined };
   }
+}
 
-  private async lookUp(): Promise<unknown> {
-    const { credentials, profile, region, agent } = this.#options;
-    // A role is assumed in this Region, unless the profile has one, and through the same proxy.
-    const clientConfig = agent && { requestHandler: { httpsAgent: agent } };
-    const chain = { profile, clientConfig, parentClientConfig: { region, profile } };
-    this.#source ??= credentials ?? import("#aws").then(({ defaultProvider }) => defaultProvider(chain));
-    const source = await this.#source;
-    return typeof source === "function" ? source() : source;
-  }
+export function profileOf(options: AwsOptions): string | undefined {
+  return options.profile ?? settings.fromEnvironment(settings.profile, "AWS_PROFILE");
+}
+
+/**
+ * The SDK passes over a profile that does not exist, and goes on to the machine's own role. A program that names one is
+ * refused instead. `AWS_PROFILE` means what it does to the SDK, and is named only if nothing is found.
+ */
+async function chainFor(options: AwsOptions): Promise<CredentialSource> {
+  const { region, agent } = options;
+  const profile = profileOf(options);
+  const { defaultProvider, hasProfile } = await import("#aws");
+  // A role is assumed in this Region, unless the profile has one, and through the same proxy.
+  const clientConfig = agent && { requestHandler: { httpsAgent: agent } };
+  const chain = { profile, clientConfig, parentClientConfig: { region, profile } };
+  const provider = defaultProvider(chain);
+  if (profile === undefined || profile === "default" || (await hasProfile(profile))) return provider;
+  const absent = "is not in the shared AWS config or credentials file";
+  if (options.profile) throw new TenureError("INVALID_INPUT", `profile ${quote(profile)} ${absent}`);
+  const message = `AWS_PROFILE is ${quote(profile)}, which ${absent}`;
+  return () => provider().catch((error: Error) => Promise.reject(Object.assign(error, { message })));
 }
