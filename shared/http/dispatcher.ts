@@ -1,16 +1,17 @@
 import type { IncomingMessage } from "node:http";
 import { DEFAULT_WAIT_MS, type NewSession } from "../client/sessions/seeker.ts";
 import type { Entrance } from "../client/sessions/sessions.ts";
-import { isRefusal, willPass } from "../contract/errors.ts";
+import { isRefusal, quote, willPass } from "../contract/errors.ts";
 import type { OwnershipRecord } from "../contract/shapes.ts";
 import { Countdown } from "../runtime/countdown.ts";
 import { backingOff, Watcher } from "../runtime/watcher.ts";
+import type { OwnerTls } from "./connections.ts";
 import type { Exchange } from "./exchange.ts";
 import type { Forwarded } from "./forward.ts";
 import { hopsOf } from "./headers.ts";
 import { type Redirect, type Refusal, redirection, refusals } from "./refusal.ts";
 import { Routes } from "./routes.ts";
-import type { OwnerTls, Route } from "./upstream.ts";
+import type { Route } from "./upstream.ts";
 
 /** A stale route, and then a session that moves twice while its request is on the way. Any more is a loop. */
 const MOST_HOPS = 4;
@@ -29,6 +30,12 @@ export interface DispatchOptions {
   onElsewhere?(request: IncomingMessage, record: OwnershipRecord): Redirect | undefined | Promise<Redirect | undefined>;
   /** For owners whose URIs are `https:`, such as `{ ca }` for a private authority. */
   tls?: OwnerTls;
+}
+
+function endLoop({ owner, url }: Route): Refusal {
+  const advice = "Each node's uris must lead to it alone, from every peer";
+  owner.misaddressed(`requests go round in a loop, so ${quote(url.origin)} leads to another node. ${advice}`);
+  return refusals.moving;
 }
 
 /** Sees each such request through to being served, forwarded or refused. */
@@ -96,9 +103,9 @@ export class Dispatcher {
       if (!found.record) return refusals.noSession;
       const redirect = hopsOf(request) === 0 && (await options.onElsewhere?.(request, found.record));
       if (redirect) return redirection(redirect);
-      if (hopsOf(request) >= MOST_HOPS) return refusals.moving;
       const route = this.routes.learn(found.record);
-      return route ? send(route) : refusals.noAddress;
+      if (!route) return refusals.noAddress;
+      return hopsOf(request) < MOST_HOPS ? send(route) : endLoop(route);
     };
 
     waiting.add(stop);

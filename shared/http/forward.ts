@@ -85,7 +85,7 @@ export abstract class Forward implements Open {
     const isSafe = SAFE_METHODS.includes(request.method ?? "");
     // A pooled connection may have been closed just as it was taken.
     const mayRepeat = isSafe && !hasBody(request) && (error === undefined || this.outgoing?.reusedSocket);
-    if (error && (lasts || this.state === "connecting")) route.owner.failed(route, error);
+    if (error && (lasts || !this.outgoing?.reusedSocket)) route.owner.failed(route, error);
     onStale();
     if (lasts) this.end(refusals.unreachable);
     else if (this.state === "connecting") this.end("unsent");

@@ -19,6 +19,11 @@ const HOP_BY_HOP: ReadonlySet<string> = new Set([
   ROUTE_HEADER,
 ]);
 
+/** The headers in which front ends give each fact about a client. */
+const ADDRESS = /^(forwarded|x-forwarded-for|x-real-ip)$/;
+const SCHEME = /^(forwarded|front-end-https|x-(url-)?scheme|.+-forwarded-(proto|protocol|scheme|ssl))$/;
+const AUTHORITY = /^x-forwarded-(host|port)$/;
+
 export function hopsOf(request: IncomingMessage): number {
   return Math.max(0, Number(request.headers[HOPS_HEADER]) || 0);
 }
@@ -60,18 +65,24 @@ export function endToEnd(
   return kept;
 }
 
-/** What the owner needs to know of the client, where no proxy in front has said it already. */
-export function forwarding(request: IncomingMessage, ownerHost: string, isUpgrade: boolean): string[] {
+/**
+ * What the hop would hide from the owner: the client's address, and the origin that it asked for. An application prefers
+ * these headers to others, so each is added only where no front end has given that fact, under any of its usual names.
+ */
+export function forwarding(request: IncomingMessage, ownerHost: string): string[] {
   const { headers, socket } = request;
   const host = headers.host ?? (headers[":authority"] as string | undefined);
-  const isSecure = (socket as TLSSocket).encrypted === true;
+  const names = Object.keys(headers);
+  const isGiven = (fact: RegExp): boolean => names.some((name) => fact.test(name));
   const added = [HOPS_HEADER, String(hopsOf(request) + 1)];
-  const add = (name: string, value: string | undefined): unknown => value && !headers[name] && added.push(name, value);
-  if (headers.host === undefined) added.push("host", host ?? ownerHost);
-  add("x-forwarded-for", socket.remoteAddress);
-  add("x-forwarded-port", /:(\d+)$/.exec(host ?? "")?.[1] ?? (isSecure ? "443" : "80"));
-  add("x-forwarded-proto", `${isUpgrade ? "ws" : "http"}${isSecure ? "s" : ""}`);
+  const add = (name: string, value: string | undefined): unknown => value && added.push(name, value);
+  if (headers.host === undefined) add("host", host ?? ownerHost);
+  if (!isGiven(ADDRESS)) add("x-forwarded-for", socket.remoteAddress);
+  if (isGiven(SCHEME)) return added;
+  add("x-forwarded-proto", (socket as TLSSocket).encrypted ? "https" : "http");
+  if (isGiven(AUTHORITY)) return added;
   add("x-forwarded-host", host);
+  add("x-forwarded-port", /:(\d+)$/.exec(host ?? "")?.[1]);
   return added;
 }
 

@@ -14,6 +14,7 @@ export const refusals = {
   badKey: { status: 400, text: "The request has no valid session key." },
   badRequest: { status: 400, text: "The request cannot be passed on." },
   noSession: { status: 404, text: "There is no such session." },
+  headTooLarge: { status: 431, text: "The request's headers are too large.", headers: { connection: "close" } },
   failed: { status: 500, text: "The session could not be opened." },
   noAddress: { status: 502, text: "The session's owner has no HTTP address." },
   unreachable: { status: 502, text: "The session's owner gave no usable reply." },

@@ -34,7 +34,7 @@ export class Relay extends Forward {
     const isFramed = (request.headers["content-length"] ?? request.headers["transfer-encoding"]) !== undefined;
     if (!isFramed && hasBody(request)) headers.push("transfer-encoding", "chunked");
     else if (!isFramed && !BODILESS_METHODS.includes(request.method ?? "")) headers.push("content-length", "0");
-    this.start([...forwarding(request, route.url.host, false), ...headers]);
+    this.start([...forwarding(request, route.url.host), ...headers]);
     this.outgoing?.on("information", (interim) => this.inform(interim)).once("response", (reply) => this.reply(reply));
     this.stopListening = onceOver(response, () => this.end());
   }

@@ -1,4 +1,5 @@
 import { LRUCache } from "lru-cache";
+import { quote } from "../contract/errors.ts";
 import type { NodeRef, OwnershipRecord } from "../contract/shapes.ts";
 import { type Open, type Route, Upstream, type Watchfulness } from "./upstream.ts";
 
@@ -37,7 +38,7 @@ export class Routes {
     return route?.owner.isOver ? undefined : route;
   }
 
-  /** The first HTTP address of the record's owner, if it has one. */
+  /** The first HTTP address of the record's owner, if it has one. That it has none is reported. */
   learn({ primaryKey, owner: node, ownerUris }: OwnershipRecord): Route | undefined {
     // A record with no owner can name an address too. There is no heartbeat to watch for it.
     const owner = node
@@ -48,6 +49,8 @@ export class Routes {
       if (route && node) this.byKey.set(primaryKey, route);
       if (route) return route;
     }
+    const given = ownerUris.map(quote).join(", ");
+    owner.misaddressed(`its uris must have a URL that begins with http:// or https://, and are [${given}]`);
     return undefined;
   }
 

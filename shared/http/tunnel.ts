@@ -18,7 +18,7 @@ export class Tunnel extends Forward {
     super(given);
     const { request, route } = given;
     const headers = ["Connection", "Upgrade", ...endToEnd(request, "upgrade", "expect")];
-    this.start([...forwarding(request, route.url.host, true), ...headers]);
+    this.start([...forwarding(request, route.url.host), ...headers]);
     this.outgoing?.once("upgrade", (reply, ownerSocket, ownerHead) => this.open(reply, ownerSocket, ownerHead));
     this.outgoing?.once("response", (reply) => this.decline(reply));
     socket.once("close", this.hangUp).once("end", this.hangUpEarly);

@@ -1,22 +1,16 @@
-import * as http from "node:http";
-import * as https from "node:https";
-import { isIP } from "node:net";
-import type { SecureContextOptions } from "node:tls";
 import type { Context } from "../client/core/context.ts";
 import { printable, quote, TenureError } from "../contract/errors.ts";
 import type { NodeRef } from "../contract/shapes.ts";
 import { Controller } from "../runtime/controller.ts";
 import { Countdown, Stopwatch } from "../runtime/countdown.ts";
+import { Connections, type OwnerTls, type Requester } from "./connections.ts";
 
-/** Under Node's own five seconds, so that the owner does not close a connection just as it is reused. */
-const IDLE_CONNECTION_MS = 4000;
 /** Most requests are answered sooner than this, and so cost no look. */
 const FIRST_LOOK_MS = 1000;
 /** What a server that has died, or is starting, gives. Any other failure will not mend itself. */
 const PASSING_CODES = /^(ECONN\w+|EPIPE|ETIMEDOUT|E\w+UNREACH|EHOSTDOWN|ENOTFOUND|EAI_AGAIN)$/;
-
-/** Certificates for reaching owners whose URIs are `https:`. */
-export type OwnerTls = Pick<SecureContextOptions, "ca" | "cert" | "key" | "passphrase" | "pfx">;
+/** The type, flags and stream of the frame with which every HTTP/2 server begins. They follow three bytes of length. */
+const HTTP2_SETTINGS = Uint8Array.of(4, 0, 0, 0, 0, 0);
 
 export interface Watchfulness {
   context: Context;
@@ -34,11 +28,17 @@ export interface Open {
 export interface Route {
   readonly owner: Upstream;
   readonly url: URL;
-  request(method: string | undefined, path: string, headers: string[]): http.ClientRequest;
+  readonly request: Requester;
 }
 
 export function isLasting(error: unknown): boolean {
   return !PASSING_CODES.test((error as NodeJS.ErrnoException).code ?? "");
+}
+
+function explain(failure: unknown): string {
+  const { code, message, rawPacket } = failure as NodeJS.ErrnoException & { rawPacket?: Buffer };
+  const isHttp2 = rawPacket?.subarray(3, 9).equals(HTTP2_SETTINGS);
+  return isHttp2 ? "it speaks only HTTP/2, and peers need an address that takes HTTP/1.1" : message || String(code);
 }
 
 /**
@@ -55,13 +55,15 @@ export class Upstream {
   private reading: Promise<boolean> | undefined;
   private readonly watch: Controller;
   private failing: { since: Stopwatch; wasReported: boolean } | undefined;
-  private readonly agents = new Map<string, http.Agent>();
+  private wasMisaddressed = false;
+  private readonly connections: Connections;
   private readonly routes = new Map<string, Route>();
 
   constructor(
     private readonly settings: Watchfulness,
     private readonly node?: NodeRef,
   ) {
+    this.connections = new Connections(settings.tls);
     const backoff = { firstMs: FIRST_LOOK_MS, everyMs: FIRST_LOOK_MS };
     this.watch = new Controller(settings.context.runtime, { reconcile: () => this.look(), backoff, background: true });
   }
@@ -74,28 +76,9 @@ export class Upstream {
   routeTo(address: string): Route | undefined {
     this.trust ??= Countdown.start(this.settings.context.runtime, FIRST_LOOK_MS);
     const known = this.routes.get(address);
-    if (known || !/^https?:/i.test(address) || !URL.canParse(address)) return known;
+    if (known || !/^\s*https?:/i.test(address) || !URL.canParse(address)) return known;
     const url = new URL(address);
-    const host = url.hostname.replace(/^\[|\]$/g, "");
-    const protocol = url.protocol === "https:" ? https : http;
-    const agent =
-      this.agents.get(url.protocol) ??
-      new protocol.Agent({ keepAlive: true, timeout: IDLE_CONNECTION_MS, ...this.settings.tls });
-    // The certificate is checked against the URI. `Host` is the client's, and names the public site.
-    const servername = isIP(host) ? "" : host;
-    const base = url.pathname.replace(/\/$/, "");
-    const request: Route["request"] = (method, path, headers) =>
-      protocol.request({
-        host,
-        port: url.port,
-        servername,
-        agent,
-        method,
-        path: base + path,
-        headers: headers as never,
-      });
-    const route = { owner: this, url, request };
-    this.agents.set(url.protocol, agent);
+    const route = { owner: this, url, request: this.connections.to(url) };
     // Records can each have an address of their own.
     if (this.routes.size < 32) this.routes.set(address, route);
     return route;
@@ -135,8 +118,7 @@ export class Upstream {
   /** Closes the connections that are not in use, so that the owner never closes one just as it is reused. */
   letGo(): void {
     this.isOver = true;
-    for (const agent of this.agents.values())
-      for (const socket of Object.values(agent.freeSockets).flat()) socket?.destroy();
+    this.connections.closeIdle();
   }
 
   answered(): void {
@@ -150,8 +132,16 @@ export class Upstream {
     if (this.failing.wasReported || !(isLasting(cause) || this.failing.since.elapsedMs > lastingAfterMs)) return;
     this.failing.wasReported = true;
     const { code, message } = cause as NodeJS.ErrnoException;
-    const text = `cannot forward to ${quote(route.url.origin)}: ${printable(message || String(code))}`;
+    const text = `cannot forward to ${quote(route.url.origin)}: ${printable(explain(cause))}`;
     context.report(new TenureError("UNAVAILABLE", text, { cause: Object.assign(new Error(message), { code }) }));
+  }
+
+  /** Reports, once, that the addresses it gave cannot lead to it. */
+  misaddressed(why: string): void {
+    if (this.wasMisaddressed) return;
+    this.wasMisaddressed = true;
+    const owner = this.node ? `the node ${quote(this.node.nodeId)}` : "a record with no owner";
+    this.settings.context.report(new TenureError("UNAVAILABLE", `cannot forward to ${owner}: ${why}`));
   }
 
   private async look(): Promise<void> {

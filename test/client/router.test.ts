@@ -1,7 +1,5 @@
 /** The router over `node.sessions`: the route cache, waiting, redirects, addresses and closing. */
-import { execFileSync } from "node:child_process";
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
 import { createServer, get } from "node:http";
 import { connect as connectHttp2, createServer as createHttp2Server } from "node:http2";
 import { createServer as createTlsServer } from "node:https";
@@ -9,9 +7,10 @@ import { text } from "node:stream/consumers";
 import { describe, expect, onTestFinished } from "vitest";
 import { WebSocket, WebSocketServer } from "ws";
 import { routeSessions } from "../../shared/http/index.ts";
+import { certificate } from "../support/certificate.ts";
 import { counters } from "../support/counters.ts";
 import { type Fleet, SKEW_MS, TIMEOUT_MS, tally, httpTest as test, times } from "../support/fleet.ts";
-import { temporaryFolder, until } from "../support/processes.ts";
+import { until } from "../support/processes.ts";
 import { exchange, listen } from "../support/sockets.ts";
 import { always, everything, hang, throttle } from "../support/wire.ts";
 
@@ -137,11 +136,7 @@ describe("an owner's address", () => {
   });
 
   async function httpsOwner(fleet: Fleet) {
-    const [keyFile, certFile] = ["key", "cert"].map((name) => `${temporaryFolder()}/${name}.pem`);
-    const request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=owner".split(" ");
-    const names = ["-addext", "subjectAltName=IP:127.0.0.1"];
-    execFileSync("openssl", [...request, ...names, "-keyout", keyFile, "-out", certFile], { stdio: "ignore" });
-    const [key, cert] = [readFileSync(keyFile), readFileSync(certFile)];
+    const { key, cert } = certificate();
     const { port } = await listen(createTlsServer({ key, cert }, ({ headers }, reply) => reply.end(headers.host)));
     await ownedAt(fleet, `https://127.0.0.1:${port}`);
     return cert;

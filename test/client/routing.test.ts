@@ -153,7 +153,11 @@ describe("requests", () => {
     expect((await a.get("/rooms/1")).status).toBe(404);
     expect((await a.get("/rooms/1", { method: "POST" })).status).toBe(201);
     expect(await b.node.retrieveRecordsByAdditionalKey("lobby")).toHaveLength(1);
-    expect([(await b.get("/rooms/1")).status, a.errors, b.errors]).toEqual([502, [], []]);
+    expect([(await b.get("/rooms/1")).status, a.errors, b.errors]).toMatchObject([
+      502,
+      [],
+      [{ message: expect.stringContaining("sip:a") }],
+    ]);
   });
 
   test("follow a session that was drained away, even through the server that drained", async ({ fleet }) => {

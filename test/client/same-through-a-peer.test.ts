@@ -5,15 +5,14 @@
  * that the peer holds back is a deadlock.
  */
 import { once } from "node:events";
-import { createServer, request as httpRequest } from "node:http";
+import { request as httpRequest } from "node:http";
 import { connect } from "node:net";
 import { Duplex } from "node:stream";
 import fc from "fast-check";
 import { expect } from "vitest";
-import { routeSessions } from "../../shared/http/index.ts";
-import { type Fleet, httpTest as test } from "../support/fleet.ts";
+import { httpTest as test } from "../support/fleet.ts";
 import { until } from "../support/processes.ts";
-import { listen } from "../support/sockets.ts";
+import { ownerAndPeer } from "../support/routed.ts";
 
 const PER_HOP = /^(connection|keep-alive|transfer-encoding|content-length|x-forwarded-.*|tenure-hops)$/i;
 
@@ -167,22 +166,10 @@ function legal(script) {
   return { ...script, kind, method, expects: script.expects && !isOld && ["sized", "chunked"].includes(kind) };
 }
 
-async function serve(fleet: Fleet, name: string) {
-  const server = createServer({ keepAliveTimeout: 0 });
-  const listening = await listen(server);
-  const { node, errors } = await fleet.member(name, { uris: [listening.url] });
-  const sessions = node.sessions();
-  const router = routeSessions(sessions, { keyOf: () => "k" });
-  router.attach(server);
-  for (const event of ["request", "upgrade"]) server.on(event, (...both) => server.emit("exchange", ...both));
-  return { ...listening, server, sessions, router, errors };
-}
-
 test.for([1, 2])(
   "[slow] 250 exchanges from seed %i are the same, and leave no socket open",
   async (seed, { fleet }) => {
-    const [owner, peer] = [await serve(fleet, "owner"), await serve(fleet, "peer")];
-    await owner.sessions.run("k", () => {});
+    const { owner, peer } = await ownerAndPeer(fleet);
     await fc.assert(
       fc.asyncProperty(scripts.map(legal), async (script) => {
         const direct = await play(owner.server, owner.port, script);
