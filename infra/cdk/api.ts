@@ -1,4 +1,4 @@
-import { Annotations, Aws, Fn, Validations } from "aws-cdk-lib";
+import { Annotations, Validations } from "aws-cdk-lib";
 import { AccessLogFormat } from "aws-cdk-lib/aws-apigateway";
 import {
   type CfnStage,
@@ -19,7 +19,7 @@ import { Construct } from "constructs";
 import { type FunctionName, functionNames } from "../../shared/contract/operation.ts";
 import { functionFor, type OperationName, operationNames, routeOf } from "../../shared/contract/operations.ts";
 import type { CheckedProps } from "./props.ts";
-import { ownThrottles, quotaWarning } from "./throttles.ts";
+import { quotaWarning, throttlesOf } from "./throttles.ts";
 
 export type Functions = Readonly<Record<FunctionName, IFunction>>;
 
@@ -62,7 +62,8 @@ export class Api extends Construct {
       // Also covers any route that is added later through `httpApi.addRoutes`.
       defaultAuthorizer: new HttpIamAuthorizer(),
     });
-    if (props.accessLogs) this.accessLogs = this.createAccessLogs(props);
+    const accessLogs = this.createAccessLogs(props);
+    this.accessLogs = props.accessLogs ? accessLogs : undefined;
     this.domain = props.domain && this.createDomain(props.domain);
     this.stage = new HttpStage(this, "Stage", {
       httpApi: this.httpApi,
@@ -93,10 +94,11 @@ export class Api extends Construct {
 
   /**
    * Groups under this path share one entry in the account's small resource policy for vended logs, where any other takes
-   * one of its own. The stack's ID is in the name, so that a group which outlives its stack does not block the next.
+   * one of its own. A retained group would block the next of its name. So it is named for this API, and is in the stack for
+   * as long as the API is, even while nothing is logged.
    */
   private createAccessLogs({ namePrefix, logRetention: retention, removalPolicy }: CheckedProps): LogGroup {
-    const logGroupName = `/aws/vendedlogs/tenure/${namePrefix}/${Fn.select(2, Fn.split("/", Aws.STACK_ID))}`;
+    const logGroupName = `/aws/vendedlogs/tenure/${namePrefix}/${this.httpApi.apiId}`;
     return new LogGroup(this, "AccessLogs", { logGroupName, retention, removalPolicy });
   }
 
@@ -115,17 +117,16 @@ export class Api extends Construct {
   }
 
   private throttleRoutes({ defaultThrottle, routeThrottles }: CheckedProps): void {
-    const own = ownThrottles(routeThrottles, defaultThrottle);
+    const throttles = throttlesOf(routeThrottles, defaultThrottle);
     // Every route is named, since an update keeps the settings of a route that it leaves out.
     // CDK passes this map on as it is, so its keys are spelled as CloudFormation spells them.
     (this.stage.node.defaultChild as CfnStage).routeSettings = Object.fromEntries(
-      operationNames.map((name) => {
-        const { rateLimit, burstLimit } = own.get(name) ?? defaultThrottle;
+      [...throttles].map(([name, { rateLimit, burstLimit }]) => {
         const { key } = HttpRouteKey.with(routeOf(name), HttpMethod.POST);
         return [key, { ThrottlingRateLimit: rateLimit, ThrottlingBurstLimit: burstLimit }];
       }),
     );
-    const warning = quotaWarning(defaultThrottle, own);
+    const warning = quotaWarning(throttles);
     if (warning) Annotations.of(this).addWarningV2("tenure:throttlesExceedQuota", warning);
   }
 }

@@ -31,8 +31,6 @@ export function createFunction(
   const role = new Role(scope, "Role", { assumedBy: new ServicePrincipal("lambda.amazonaws.com") });
   logGroup.grantWrite(role);
   for (const permission of tablePermissions[name]) role.addToPolicy(statementFor(permission, tables));
-  const { encryptionKey } = tables.records;
-  if (encryptionKey) role.addToPolicy(decrypting(encryptionKey.keyArn));
 
   const created = new lambda.Function(scope, "Function", {
     functionName: `${props.namePrefix}-${name}`,
@@ -74,12 +72,6 @@ function statementFor({ table, index, actions }: TablePermission, tables: Tables
     actions: actions.map((action) => `dynamodb:${action}`),
     resources: [index === undefined ? tableArn : `${tableArn}/index/${index}`],
   });
-}
-
-/** DynamoDB decrypts a table's key on its caller's behalf, for reads and writes alike. */
-function decrypting(keyArn: string): PolicyStatement {
-  const conditions = { StringLike: { "kms:ViaService": "dynamodb.*.amazonaws.com" } };
-  return new PolicyStatement({ actions: ["kms:Decrypt"], resources: [keyArn], conditions });
 }
 
 function timeoutOf(name: FunctionName): Duration {

@@ -28,7 +28,7 @@ export interface TenureProps {
    */
   readonly namePrefix?: string;
   /**
-   * The limit of each route that has none of its own.
+   * The limit of an ordinary route. Each route that has none of its own gets a multiple of it, by need.
    * @default { rateLimit: 350, burstLimit: 175 }
    */
   readonly defaultThrottle?: Throttle;

@@ -11,6 +11,7 @@ import type { OperationName } from "../../shared/contract/operations.ts";
 import { DEPLOYMENT_VARIABLE } from "../../shared/server/handler/environment.ts";
 import type { TableRole } from "../../shared/server/store/tables.ts";
 import { Api } from "./api.ts";
+import { grantKeyFirst } from "./encryption.ts";
 import { createFunction } from "./function.ts";
 import { Grantable, type ITenure } from "./grants.ts";
 import { ImportedTenure, type TenureAttributes } from "./imported.ts";
@@ -52,6 +53,7 @@ export class Tenure extends Grantable {
       functionNames.map((name) => [name, createFunction(this, name, tables, checked)]),
     ) as Record<FunctionName, lambda.Function>;
     for (const each of Object.values(functions)) each.addEnvironment(DEPLOYMENT_VARIABLE, checked.namePrefix);
+    if (key) grantKeyFirst(this, key, Object.values(functions), tables);
     this.tables = tables;
     this.functions = functions;
     this.api = checked.httpApi ? new Api(this, "Api", functions, checked) : undefined;

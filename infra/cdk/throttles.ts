@@ -18,39 +18,68 @@ export const accountQuota: Throttle = { rateLimit: 10_000, burstLimit: 5000 };
 
 export const defaultThrottle: Throttle = { rateLimit: 350, burstLimit: 175 };
 const heartbeatThrottle: Throttle = { rateLimit: 1000, burstLimit: 500 };
-/** Operations that are called less than the rest get these shares of the default, so that all the routes together fit the quota. */
-const rareShares: Partial<Record<OperationName, number>> = {
-  checkTicket: 0.7,
+
+/** Each route's limit, as a multiple of the default. `heartbeat` has none, so that a lower default cannot starve it. */
+const shares: Record<Exclude<OperationName, "heartbeat">, number> = {
+  // A drain saves every session within seconds, and transfers them in batches.
+  updateRecord: 4,
+  transferRecords: 2,
+
+  // Once or more in the life of each session or lease.
+  createRecord: 1,
+  claimRecord: 1,
+  tryAdoptRecord: 1,
+  retrieveRecord: 1,
+  deleteRecord: 1,
+  acquireLease: 1,
+  renewLease: 1,
+  releaseLease: 1,
+  storeRecord: 0.5,
+  retrieveRecordsByAdditionalKey: 0.5,
   takeTicket: 0.3,
   releaseTicket: 0.3,
+
+  // Polled by each node or waiter.
+  listNodes: 1,
+  getLease: 0.7,
+  checkTicket: 0.7,
+  getNode: 0.5,
+  checkLeases: 0.5,
   getLeases: 0.45,
   readNotices: 0.4,
+
+  // When a node starts, stops or dies. Those that read or move records take 100 at a time.
+  retrieveRecordsByOwner: 0.3,
+  tryAdoptRecords: 0.2,
   sweepNode: 0.2,
+  getConfig: 0.15,
+  joinCluster: 0.15,
   updateNode: 0.15,
-  getQueue: 0.06,
+  leaveCluster: 0.15,
   askNode: 0.05,
+
+  // By operators.
+  listLeases: 0.06,
+  getQueue: 0.06,
+  evictNode: 0.03,
   revokeLease: 0.03,
 };
 
-/** The routes that do not take the default limit. `heartbeat` is always one, so a lower default cannot starve it. */
-export function ownThrottles(
-  chosen: RouteThrottles,
-  fallback: Throttle = defaultThrottle,
-): Map<OperationName, Throttle> {
-  const own = new Map<OperationName, Throttle>([["heartbeat", heartbeatThrottle]]);
-  for (const name of operationNames) {
-    const share = rareShares[name];
-    const shareOf = (limit: keyof Throttle): number => Math.ceil(fallback[limit] * (share ?? 1));
-    if (chosen[name]) own.set(name, chosen[name]);
-    else if (share) own.set(name, { rateLimit: shareOf("rateLimit"), burstLimit: shareOf("burstLimit") });
+/** Every route's limit: the one that was chosen for it, or else its share of `base`. */
+export function throttlesOf(chosen: RouteThrottles, base: Throttle = defaultThrottle): Map<OperationName, Throttle> {
+  function byNeed(name: OperationName): Throttle {
+    if (name === "heartbeat") return heartbeatThrottle;
+    return {
+      rateLimit: Math.ceil(base.rateLimit * shares[name]),
+      burstLimit: Math.ceil(base.burstLimit * shares[name]),
+    };
   }
-  return own;
+  return new Map(operationNames.map((name) => [name, chosen[name] ?? byNeed(name)]));
 }
 
 /** Says so if a flood on every route would exhaust the account's quota. */
-export function quotaWarning(fallback: Throttle, own: Map<OperationName, Throttle>): string | undefined {
-  const total = (limit: keyof Throttle): number =>
-    operationNames.reduce((sum, name) => sum + (own.get(name) ?? fallback)[limit], 0);
+export function quotaWarning(throttles: Map<OperationName, Throttle>): string | undefined {
+  const total = (limit: keyof Throttle): number => [...throttles.values()].reduce((sum, each) => sum + each[limit], 0);
   const [rate, burst] = [total("rateLimit"), total("burstLimit")];
   if (rate <= accountQuota.rateLimit && burst <= accountQuota.burstLimit) return undefined;
   return (

@@ -1,4 +1,5 @@
 /** A stack that was deployed from any release can be updated to this one. */
+import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
@@ -29,7 +30,7 @@ describe.each(releases)("release $format", ({ releaseRoot }) => {
     expect(after.Outputs).toMatchObject(before.Outputs);
   });
 
-  test("no route of the release gets a lower throttle", () => {
+  test("only the routes that the changelog names get a lower throttle", () => {
     const limitsOf = (template, route: string) => {
       const [{ Properties: stage }] = resourcesOf(template, "AWS::ApiGatewayV2::Stage");
       const { ThrottlingRateLimit, ThrottlingBurstLimit } = stage.RouteSettings?.[route] ?? stage.DefaultRouteSettings;
@@ -37,6 +38,11 @@ describe.each(releases)("release $format", ({ releaseRoot }) => {
     };
     const routes = resourcesOf(before, "AWS::ApiGatewayV2::Route").map(({ Properties }) => Properties.RouteKey);
     expect(routes.length).toBeGreaterThan(20);
-    expect(routes.map((route) => limitsOf(after, route))).toEqual(routes.map((route) => limitsOf(before, route)));
+    const isLower = (route: string) =>
+      ["ThrottlingRateLimit", "ThrottlingBurstLimit"].some(
+        (limit) => limitsOf(after, route)[limit] < limitsOf(before, route)[limit],
+      );
+    const changelog = readFileSync(join(currentRoot, "CHANGELOG.md"), "utf8");
+    for (const route of routes.filter(isLower)) expect(changelog).toContain(`\`${route.split("/").at(-1)}\``);
   });
 });

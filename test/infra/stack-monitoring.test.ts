@@ -80,8 +80,7 @@ test("monitoring and access logs can be turned off and memory raised, and the st
   const { dashboard, alarms, accessLogs } = defineApp(app).tenure;
   const bare = app.synth().getStackByName("tenure").template;
   expect([dashboard, alarms, accessLogs]).toEqual([undefined, undefined, undefined]);
-  expect(JSON.stringify(bare)).not.toMatch(/AWS::CloudWatch::|AccessLogs|AccessLogSettings/);
-  expect(resourcesOf(bare, "AWS::Logs::LogGroup")).toHaveLength(4);
+  expect(JSON.stringify(bare)).not.toMatch(/AWS::CloudWatch::|AccessLogSettings/);
   expect(resourcesOf(bare, "AWS::Lambda::Function").map((each) => each.Properties.MemorySize)).toEqual(
     Array(4).fill(1024),
   );

@@ -64,7 +64,7 @@ describe("with a key, a domain, tracing and warm throughput", () => {
     expect(Object.keys(RouteSettings)).toEqual(operationNames.map((name) => `POST /v1/${name}`));
     const names = propertiesOf(template, "AWS::Logs::LogGroup").flatMap(({ LogGroupName }) => LogGroupName ?? []);
     expect(names.map((name) => JSON.stringify(name))).toEqual([
-      expect.stringMatching(/"\/aws\/vendedlogs\/tenure\/tenure\/".*AWS::StackId/),
+      expect.stringMatching(/"\/aws\/vendedlogs\/tenure\/tenure\/".*HttpApi/),
     ]);
   });
 

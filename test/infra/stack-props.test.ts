@@ -2,7 +2,7 @@ import { Stack } from "aws-cdk-lib";
 import { describe, expect, test } from "vitest";
 import { propsFromContext } from "../../infra/cdk/context.ts";
 import { Tenure } from "../../infra/cdk/tenure.ts";
-import { ownThrottles, quotaWarning } from "../../infra/cdk/throttles.ts";
+import { quotaWarning, throttlesOf } from "../../infra/cdk/throttles.ts";
 import { appIn, scratchFolder } from "./stack-synthesis.ts";
 
 const scratch = scratchFolder();
@@ -55,13 +55,22 @@ describe("context", () => {
 
 describe("throttles", () => {
   test("heartbeats keep their own limit until one is chosen for them", () => {
-    expect(ownThrottles({ heartbeat: undefined }).get("heartbeat")).toEqual({ rateLimit: 1000, burstLimit: 500 });
-    expect(ownThrottles({ heartbeat: modest }).get("heartbeat")).toEqual(modest);
+    expect(throttlesOf({ heartbeat: undefined }).get("heartbeat")).toEqual({ rateLimit: 1000, burstLimit: 500 });
+    expect(throttlesOf({ heartbeat: modest }).get("heartbeat")).toEqual(modest);
+  });
+
+  test("a drain's routes get more than the default, and follow it", () => {
+    const ratesWith = (fallback?) =>
+      ["updateRecord", "transferRecords"].map((name) => throttlesOf({}, fallback).get(name)?.rateLimit);
+    expect([ratesWith(), ratesWith(modest)]).toEqual([
+      [1400, 700],
+      [40, 20],
+    ]);
   });
 
   test("either total can exceed the quota, though no one route does", () => {
-    expect(quotaWarning(modest, ownThrottles({}))).toBeUndefined();
-    expect(quotaWarning({ ...modest, rateLimit: 1000 }, ownThrottles({}))).toContain("can starve heartbeats");
-    expect(quotaWarning({ ...modest, burstLimit: 500 }, ownThrottles({}))).toContain("can starve heartbeats");
+    expect(quotaWarning(throttlesOf({}))).toBeUndefined();
+    expect(quotaWarning(throttlesOf({}, { ...modest, rateLimit: 1000 }))).toContain("can starve heartbeats");
+    expect(quotaWarning(throttlesOf({}, { ...modest, burstLimit: 500 }))).toContain("can starve heartbeats");
   });
 });

@@ -144,12 +144,10 @@ describe("functions", () => {
 
   test("every log group keeps a month, and has no name that could block a later deployment", () => {
     const groups = all("AWS::Logs::LogGroup").map(({ Properties }) => Properties);
-    const withStackId = {
-      "Fn::Join": ["", [expect.any(String), { "Fn::Select": [2, { "Fn::Split": ["/", { Ref: "AWS::StackId" }] }] }]],
-    };
+    const withApiId = { "Fn::Join": ["", [expect.any(String), { Ref: all("AWS::ApiGatewayV2::Api")[0].id }]] };
     expect(groups).toEqual([
       ...functionNames.map(() => ({ RetentionInDays: 30 })),
-      { RetentionInDays: 30, LogGroupName: withStackId },
+      { RetentionInDays: 30, LogGroupName: withApiId },
     ]);
   });
 });
