@@ -1,6 +1,6 @@
 /**
  * `npm run test:dynamodb-local`: the whole suite on DynamoDB Local. Arguments go to vitest.
- * It needs Java, and on first use the `dynamodb-local` package downloads AWS's jar, under AWS's own licence.
+ * It needs Java 17, and on first use the `dynamodb-local` package downloads AWS's jar, under AWS's own licence.
  */
 import { type ChildProcess, spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
@@ -13,11 +13,20 @@ import dynamoDbLocal from "dynamodb-local";
 import { listenOnLoopback } from "../../infra/loopback/loopback.ts";
 
 const START_TIMEOUT_MS = 60_000;
+const OLDEST_JAVA = 17;
+/** The address in AWS's guide. The package's own is one that AWS no longer documents. */
+const DOWNLOAD_URL = "https://d1ni2b6xgvw0s0.cloudfront.net/v2.x/dynamodb_local_latest.tar.gz";
 const INSTALL_PATH = fileURLToPath(new URL("../../node_modules/.cache/dynamodb-local", import.meta.url));
 
 /** The package reports a missing Java only after its download, and with an uncaught error. */
 function requireJava(): void {
-  if (spawnSync("java", ["-version"]).status !== 0) throw new Error("DynamoDB Local needs `java` on the PATH");
+  const { stderr } = spawnSync("java", ["-version"], { encoding: "utf8" });
+  // Java 8 calls itself 1.8.
+  const found = /version "(?:1\.)?(\d+)/.exec(stderr ?? "")?.[1];
+  if (Number(found) >= OLDEST_JAVA) return;
+  throw new Error(
+    `DynamoDB Local needs Java ${OLDEST_JAVA} or later, and the PATH has ${found ? `Java ${found}` : "none"}`,
+  );
 }
 
 async function freeEndpoint(): Promise<URL> {
@@ -51,7 +60,7 @@ async function main(): Promise<number> {
   requireJava();
   // The package's default is the shared temporary folder, where it would run any jar that another user had left.
   mkdirSync(INSTALL_PATH, { recursive: true });
-  dynamoDbLocal.configureInstaller({ installPath: INSTALL_PATH });
+  dynamoDbLocal.configureInstaller({ installPath: INSTALL_PATH, downloadUrl: DOWNLOAD_URL });
   process.env.DDB_LOCAL_TELEMETRY ??= "0";
   const endpoint = await freeEndpoint();
   // No folder means in memory. With -sharedDb, the tables do not depend on the caller's Region and access key.
