@@ -29,6 +29,9 @@ const projects: Record<string, Settings> = {
 
   browser: { include: ["test/browser/*.check.ts"], expect: { poll: { timeout: 30_000 } } },
 
+  // It needs nginx and HAProxy.
+  "front-ends": { include: ["test/front-ends/*.check.ts"] },
+
   // These two need the registry, and the first needs the git history too.
   compat: { include: ["test/compat/*.check.ts"], globalSetup: ["test/compat/release.ts"], testTimeout: 150_000 },
   package: { include: ["test/package/*.check.ts"], testTimeout: 300_000, hookTimeout: 600_000 },

@@ -30,7 +30,8 @@ class Room {
 }
 
 const [nodeId, port = "0"] = process.argv.slice(2);
-const server = createServer();
+// Longer than a load balancer keeps an idle connection, so that it is the one to close it.
+const server = createServer({ keepAliveTimeout: 65_000 });
 await once(server.listen(Number(port), "127.0.0.1"), "listening");
 const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
 

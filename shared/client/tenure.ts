@@ -55,8 +55,8 @@ export interface Tenure extends RecordMethods, LeaseMethods<LeaseOptions>, Event
   close(options?: { timeoutMs?: number }): Promise<void>;
 }
 
-/** `leases` is for `tenure run`, which needs more of a lease than users are given. */
-export type Client = { tenure: Tenure; leases: Pick<HeldLeases, "keep"> };
+/** The command needs more than users are given: `leases` for `tenure run`, and `caller` for `tenure check`. */
+export type Client = { tenure: Tenure; leases: Pick<HeldLeases, "keep">; caller: Pick<Caller, "call"> };
 
 function warn(error: unknown): void {
   process.emitWarning(error instanceof Error ? error : String(error));
@@ -145,5 +145,5 @@ export function createClient(caller: Caller, { runtime, cluster, cacheSize }: Va
     },
     ["cluster"],
   );
-  return { tenure: printsAs("Tenure", tenure, ["cluster"]), leases };
+  return { tenure: printsAs("Tenure", tenure, ["cluster"]), leases, caller };
 }

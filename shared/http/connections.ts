@@ -68,7 +68,10 @@ export class Connections {
     if (known) return known;
     const agent: http.Agent = new protocol.Agent({ keepAlive: true, timeout: IDLE_CONNECTION_MS, ...this.tls });
     const create = Reflect.get(agent, "createConnection") as (...given: unknown[]) => Duplex;
-    Object.assign(agent, { createConnection: (...given: unknown[]) => readingToTheEnd(create.apply(agent, given)) });
+    // Node sends a head that has `Expect` in the socket's default encoding, and UTF-8 would change its bytes.
+    const createConnection = (...given: unknown[]): Duplex =>
+      readingToTheEnd(create.apply(agent, given)).setDefaultEncoding("utf8");
+    Object.assign(agent, { createConnection });
     this.agents.set(protocol, agent);
     return agent;
   }

@@ -6,12 +6,17 @@ import { onceOver } from "./sockets.ts";
 /** Node would call a body-less request with any other method chunked. */
 const BODILESS_METHODS = ["GET", "HEAD", "DELETE", "OPTIONS", "TRACE"];
 
+/** Pairs keep their order and case, but a reply over HTTP/2 takes only an object. */
+function trailersFor(to: OutgoingMessage, from: IncomingMessage): Parameters<OutgoingMessage["addTrailers"]>[0] {
+  return "stream" in to ? from.trailersDistinct : pairsOf(from.rawTrailers);
+}
+
 /** Streams a body, and then its trailers. The head goes at once, even if the body is slow to begin. */
 function stream(from: IncomingMessage, to: OutgoingMessage): void {
   from.pipe(to, { end: false });
   from.once("end", () => {
     try {
-      if (from.rawTrailers.length > 0) to.addTrailers(pairsOf(from.rawTrailers));
+      if (from.rawTrailers.length > 0) to.addTrailers(trailersFor(to, from));
       to.end();
     } catch {
       to.destroy();

@@ -398,7 +398,7 @@ test("check passes on a sound deployment, says how far the clocks differ, and le
   expect(Math.abs(timing.clockAheadMs - 60_000)).toBeLessThanOrEqual(timing.clockErrorMs + 2);
   const left = own.connect({ cluster: "tenure-check" });
   const { nodes } = await left.call("listNodes", {});
-  expect(nodes.map(({ state }) => state).sort()).toEqual(["fenced", "left"]);
+  expect(nodes.map(({ state }) => state).sort()).toEqual(["fenced", "left", "left"]);
   expect(await left.call("listLeases", {})).toMatchObject({ leases: [], queues: [] });
   for (const { nodeId } of nodes) expect(await left.retrieveRecordsByOwner(nodeId)).toEqual([]);
 });
@@ -415,7 +415,7 @@ const forgetful =
   };
 
 test.for([
-  ["a route that is denied", "readNotices", () => denied, 77, /FAILED +permissions .*readNotices/],
+  ["a route that is denied", "readNotices", () => denied, 77, /FAILED +hand-over .*readNotices/],
   ["a caller who is no administrator", "evictNode", () => denied, 0, /but may not evict/],
   ["a retry that is not recognised", "updateRecord", forgetful, 1, /FAILED +retried write .*applied twice/],
 ])("check tells of %s, and still cleans up", async ([, operation, fault, code, words]) => {
@@ -425,5 +425,6 @@ test.for([
   onTestFinished(() => wire.close());
   wire.inject(operation, fault(own.url), Number.POSITIVE_INFINITY);
   expect(await bare(["check", "--url", wire.url])).toMatchObject({ code, stdout: expect.stringMatching(words) });
-  expect(wire.operations().slice(-3)).toEqual(["deleteRecord", "leaveCluster", "leaveCluster"]);
+  const writes = wire.operations().filter((name) => name !== "retrieveRecord");
+  expect(writes.slice(-3)).toEqual(["deleteRecord", "leaveCluster", "leaveCluster"]);
 });

@@ -1,10 +1,10 @@
 /** What a hop could change: the origin, an early reply and a large head. And addresses that cannot work. */
 import { once } from "node:events";
 import { createServer, request as httpRequest, maxHeaderSize } from "node:http";
-import { createServer as createHttp2Server } from "node:http2";
+import { connect as connectHttp2, createServer as createHttp2Server } from "node:http2";
 import { createServer as createRawServer } from "node:net";
 import { text } from "node:stream/consumers";
-import { describe, expect } from "vitest";
+import { describe, expect, onTestFinished } from "vitest";
 import { TIMEOUT_MS, httpTest as test } from "../support/fleet.ts";
 import { ownerAndPeer, routed } from "../support/routed.ts";
 import { exchange, listen } from "../support/sockets.ts";
@@ -61,6 +61,33 @@ test("a reply that comes before an 8 MB upload is read gets through, however the
       upload.on("error", () => {}).destroy();
     }
   expect(peer.errors).toEqual([]);
+});
+
+test("over HTTP/2, a request is told to continue once, and a reply keeps its trailers", async ({ fleet }) => {
+  const { owner, peer } = await ownerAndPeer(fleet);
+  owner.server.on("exchange", (_, response) => {
+    response.write("body");
+    response.addTrailers({ "x-sum": "1" });
+    response.end();
+  });
+  const second = createHttp2Server((_, response) => response.end("served here"));
+  peer.router.attach(second);
+  const client = connectHttp2((await listen(second)).url);
+  onTestFinished(() => client.destroy());
+  let continues = 0;
+  const stream = client.request({ ":method": "POST", expect: "100-continue" }).on("continue", () => continues++);
+  const [[trailers]] = await Promise.all([once(stream, "trailers"), text(stream.end("body"))]);
+  expect({ continues, trailers: Object.entries(trailers) }).toEqual({ continues: 1, trailers: [["x-sum", "1"]] });
+});
+
+test("a request whose expectation is left to the owner keeps the bytes of its headers", async ({ fleet }) => {
+  const { owner, peer } = await ownerAndPeer(fleet);
+  for (const { server } of [owner, peer]) server.on("checkContinue", (_, response) => response.end());
+  const [[{ headers }]] = await Promise.all([
+    once(owner.server, "checkContinue"),
+    get(peer.port, "Expect: 100-continue\r\nX-Name: \xe9\r\n"),
+  ]);
+  expect(headers["x-name"]).toBe("\xe9");
 });
 
 describe("a large head", () => {

@@ -2,20 +2,10 @@ import { Command } from "commander";
 import type { Calls } from "../../../shared/client/core/paging.ts";
 import { hasCode, TenureError } from "../../../shared/contract/errors.ts";
 import { systemRuntime } from "../../../shared/runtime/runtime.ts";
-import { CHECK_CLUSTER, Proof } from "../operator/proof.ts";
+import { probeConcurrency } from "../operator/concurrency.ts";
+import { CHECK_CLUSTER, Proof, proofSteps } from "../operator/proof.ts";
 import { describe } from "./output.ts";
 import { examples, type Session } from "./session.ts";
-
-const STEPS = {
-  claim: "claim",
-  lookup: "lookup",
-  adoption: "adoption",
-  fence: "fence",
-  "retried write": "retriedWrite",
-  lease: "lease",
-  "fair lock": "queue",
-  permissions: "permissions",
-} as const;
 
 interface Sample {
   latencyMs: number;
@@ -70,7 +60,8 @@ export function checkCommand(session: Session): Command {
 
 async function check(session: Session): Promise<void> {
   const samples: Sample[] = [];
-  const proof = new Proof(timed(session.connect(), samples));
+  const { tenure, caller } = session.open();
+  const proof = new Proof(timed(tenure, samples));
   const findings: Finding[] = [];
   const errors: unknown[] = [];
   async function run(name: string, step: () => Promise<string>): Promise<void> {
@@ -86,8 +77,10 @@ async function check(session: Session): Promise<void> {
       await session.output.lines([`${finding.outcome.padEnd(8)}${name.padEnd(15)}${finding.detail}`]);
   }
 
-  for (const [name, method] of Object.entries(STEPS)) if (errors.length === 0) await run(name, () => proof[method]());
+  for (const [name, method] of Object.entries(proofSteps))
+    if (errors.length === 0) await run(name, () => proof[method]());
   await run("clean-up", () => proof.cleanUp());
+  if (errors.length === 0) await run("concurrency", () => probeConcurrency(caller));
   const timing = summaryOf(samples);
   await session.show({ passed: errors.length === 0, steps: findings, timing }, () => [
     "",

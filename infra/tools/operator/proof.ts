@@ -12,6 +12,8 @@ const SHORT_TIMEOUT_MS = 1000;
 /** Whatever a run that is killed leaves behind is over within this. */
 const LIFE_MS = 30 * 60_000;
 const INDEX_PATIENCE_MS = 15_000;
+const HOLDER = "tenure check";
+const SEMAPHORE = { kind: "semaphore", limit: 1, holder: HOLDER } as const;
 
 function insist(holds: unknown, otherwise: string): asserts holds {
   if (!holds) throw new Error(otherwise);
@@ -29,6 +31,29 @@ function within<T>(limitMs: number, look: () => Promise<T | false>): Promise<T |
   const deadline = Countdown.start(systemRuntime, limitMs);
   return new Watcher(systemRuntime, { firstMs: 50, everyMs: 500, deadline }).until(look);
 }
+
+/** False if the caller is no administrator, as a server's role need not be. */
+function isAllowed(call: Promise<unknown>): Promise<boolean> {
+  return call.then(
+    () => true,
+    (error: unknown) => (hasCode(error, "FORBIDDEN") ? false : Promise.reject(error)),
+  );
+}
+
+/** In order, by the name that each is shown under. Together they make every kind of table request and condition. */
+export const proofSteps = {
+  claim: "claim",
+  lookup: "lookup",
+  adoption: "adoption",
+  fence: "fence",
+  "retried write": "retriedWrite",
+  conditions: "conditions",
+  "hand-over": "handOver",
+  lease: "lease",
+  "fair lock": "queue",
+  fleet: "fleet",
+  permissions: "permissions",
+} as const satisfies Record<string, keyof Proof>;
 
 /** Each step resolves to what it found, and builds on those before it. */
 export class Proof {
@@ -56,6 +81,8 @@ export class Proof {
 
   async lookup(): Promise<string> {
     const { calls, id } = this;
+    const { record } = await calls.call("retrieveRecord", { primaryKey: id, history: true });
+    insist(record?.primaryKey === id, "the record was not found by its key");
     const isFound = async (): Promise<boolean> => {
       const byKey = await calls.call("retrieveRecordsByAdditionalKey", { additionalKey: `${id}-alias` });
       const byOwner = await calls.call("retrieveRecordsByOwner", {
@@ -65,12 +92,13 @@ export class Proof {
       return [byKey, byOwner].every(({ records }) => records[0]?.primaryKey === id);
     };
     insist(await within(INDEX_PATIENCE_MS, isFound), `an index did not show the record within ${INDEX_PATIENCE_MS} ms`);
-    return "both indexes found it";
+    return "its key and both indexes found it";
   }
 
   async adoption(): Promise<string> {
     const { calls, id } = this;
     const { clockSkewMs } = await calls.call("getConfig", {});
+    await this.takeLocksToAbandon();
     const { expiresAt } = await calls.call("heartbeat", { node: this.owner.node });
     const adopted = await within(SHORT_TIMEOUT_MS + clockSkewMs + INDEX_PATIENCE_MS, async () => {
       const { owned, record } = await calls.call("tryAdoptRecord", { primaryKey: id, node: this.heir });
@@ -86,6 +114,8 @@ export class Proof {
     const { node } = this.owner;
     await requireRefusal(this.calls.call("heartbeat", { node }), "NODE_FENCED");
     await requireRefusal(this.calls.call("updateRecord", { primaryKey: this.id, node }), "NODE_FENCED");
+    const { node: seen } = await this.calls.call("getNode", { cluster: CHECK_CLUSTER, nodeId: node.nodeId });
+    insist(seen?.state === "fenced", `a fenced node was shown as ${seen?.state}`);
     return "the old owner can neither heartbeat nor write";
   }
 
@@ -96,49 +126,93 @@ export class Proof {
     return "a write that was sent twice was applied once";
   }
 
+  async conditions(): Promise<string> {
+    const { calls, id: primaryKey, heir: node } = this;
+    const write = { primaryKey, additionalKeys: [`${primaryKey}-alias`], ttlMs: LIFE_MS };
+    const from = { ...node, turn: 1 };
+    const { sequence, revision } = (await calls.call("storeRecord", { ...write, node })).record;
+    await calls.call("updateRecord", { ...write, node, from, expectedSequence: sequence, sequence: sequence + 1 });
+    await requireRefusal(calls.call("updateRecord", { ...write, expectedSequence: sequence }), "SEQUENCE_MISMATCH");
+    await requireRefusal(calls.call("deleteRecord", { primaryKey, expectedRevision: revision }), "SEQUENCE_MISMATCH");
+    return "a write from an old sequence or revision was refused";
+  }
+
+  async handOver(): Promise<string> {
+    const { calls, id, heir } = this;
+    const { node } = await this.join("taker", LIFE_MS);
+    const move = { primaryKeys: [id], node: heir, toNodeId: node.nodeId };
+    insist((await calls.call("askNode", move)).asked, "a node could not be asked to hand a record over");
+    await calls.call("transferRecords", move);
+    await requireRefusal(calls.call("updateRecord", { primaryKey: id, node: heir }), "NOT_OWNER");
+    const { given, settled } = await calls.call("readNotices", { node });
+    insist(given.includes(id), "a node was not told of the record that it was given");
+    await calls.call("readNotices", { node, done: settled });
+    const [kept] = (await calls.call("tryAdoptRecords", { primaryKeys: [id], node: heir })).results;
+    insist(kept && "owned" in kept && !kept.owned, "a live node's record was adopted");
+    return "one node gave the record to another, which was told";
+  }
+
   async lease(): Promise<string> {
     const { calls, named } = this;
-    const request = { ...named, holder: "tenure check", ttlMs: 60_000 };
+    const request = { ...named, holder: HOLDER, ttlMs: 60_000 };
     const { token } = (await calls.call("acquireLease", request)).lease;
     this.undo.push(() => calls.call("releaseLease", { ...named, token }));
     await requireRefusal(calls.call("acquireLease", request), "LEASE_HELD");
     await calls.call("renewLease", { ...named, token, ttlMs: 90_000 });
     insist((await calls.call("getLease", named)).lease?.token === token, "a held lease was not shown");
+    const leases = [{ name: named.name, token }];
+    insist(
+      (await calls.call("checkLeases", { cluster: CHECK_CLUSTER, leases })).lost.length === 0,
+      "a held lease was lost",
+    );
+    await calls.call("getLeases", { cluster: CHECK_CLUSTER, names: [named.name] });
     return "one caller got it, and another could not";
   }
 
   async queue(): Promise<string> {
     const { calls, named } = this;
-    const terms = { ...named, kind: "semaphore", limit: 1, holder: "tenure check", ttlMs: 60_000 } as const;
+    const terms = { ...named, ...SEMAPHORE, ttlMs: 60_000 };
     for (const ticketId of ["first", "second"]) {
       const { ticket } = await calls.call("takeTicket", { ...terms, ticketId });
       this.undo.push(() => calls.call("releaseTicket", { ...named, ticketId }));
       insist(ticket.granted === (ticketId === "first"), "a semaphore did not keep to its limit");
     }
-    await calls.call("releaseTicket", { ...named, ticketId: "first" });
-    insist(
-      (await calls.call("checkTicket", { ...named, ticketId: "second" })).ticket.granted,
-      "a waiter was not served",
-    );
-    return "a semaphore served two callers in turn";
+    const renew = (ticketId: string): Promise<Result<"checkTicket">> =>
+      calls.call("checkTicket", { ...named, ticketId, ttlMs: 90_000 });
+    insist((await calls.call("getQueue", named)).queue, "a queue was not shown");
+    await calls.call("releaseTicket", { ...named, ticketId: "first", inDoubt: true });
+    await requireRefusal(renew("first"), "LEASE_LOST");
+    insist((await renew("second")).ticket.granted, "a waiter was not served");
+    const isListed = async (): Promise<boolean> => {
+      const page = { cluster: CHECK_CLUSTER, prefix: named.name, limit: 1 };
+      const { cursor } = await calls.call("listLeases", page);
+      return cursor !== undefined && Boolean(await calls.call("listLeases", { ...page, cursor }));
+    };
+    insist(await within(INDEX_PATIENCE_MS, isListed), "the lease and the queue were not listed, a page each");
+    return "a semaphore served two callers in turn, and a released ticket was not renewed";
   }
 
   /** The calls that a node makes by itself, which a policy that was written by hand is apt to miss. */
-  async permissions(): Promise<string> {
+  async fleet(): Promise<string> {
     const { calls, heir: node } = this;
     const cluster = CHECK_CLUSTER;
-    await calls.call("listNodes", { cluster, nodeIds: [node.nodeId] });
-    await calls.call("updateNode", { node, cordoned: true });
-    await calls.call("readNotices", { node });
-    await calls.call("sweepNode", { node, nodeId: this.owner.node.nodeId, step: "tidy" });
-    await calls.call("getLeases", { cluster, names: [this.id] });
-    await calls.call("tryAdoptRecords", { primaryKeys: [], node });
-    await calls.call("transferRecords", { primaryKeys: [], node, toNodeId: node.nodeId });
-    const isAdmin = await calls.call("evictNode", { cluster, nodeId: this.owner.node.nodeId }).then(
-      () => true,
-      (error: unknown) => (hasCode(error, "FORBIDDEN") ? false : Promise.reject(error)),
-    );
-    return `this caller may run a node, ${isAdmin ? "and may" : "but may not"} evict one`;
+    const { nodeId } = this.owner.node;
+    await calls.call("heartbeat", { node, heartbeatTimeoutMs: LIFE_MS, load: { records: 0 } });
+    const { viewId } = await calls.call("updateNode", { node, cordoned: true, runs: {}, turn: 1 });
+    await calls.call("listNodes", { cluster, since: viewId - 1 });
+    await calls.call("listNodes", { cluster, limit: 1 });
+    const { nodes } = await calls.call("listNodes", { cluster, nodeIds: [node.nodeId] });
+    insist(nodes[0]?.cordoned, "a node's change was not shown to its peers");
+    for (const step of ["announce", "share", "tidy"] as const)
+      await calls.call("sweepNode", { node, nodeId, step, heirs: [node.nodeId] });
+    return "a node can be seen by its peers, and clear up after a dead one";
+  }
+
+  async permissions(): Promise<string> {
+    const { calls, named } = this;
+    const evicts = await isAllowed(calls.call("evictNode", { cluster: CHECK_CLUSTER, nodeId: this.owner.node.nodeId }));
+    const revokes = await isAllowed(calls.call("revokeLease", named));
+    return `this caller may run a node, ${evicts ? "and may" : "but may not"} evict one, and may${revokes ? "" : " not"} revoke a lease`;
   }
 
   /** Goes on past a failure, and then rejects with the first. */
@@ -149,8 +223,22 @@ export class Proof {
     return "nothing is held, and what is left will expire";
   }
 
+  /** These run out with the silent owner, so that later steps have a dead ticket and a dead node's lease to clear away. */
+  private async takeLocksToAbandon(): Promise<void> {
+    const { calls, named } = this;
+    const ticket = { ...named, ticketId: "abandoned" };
+    // On a slow service it can run out before the reply, which is as good.
+    await calls
+      .call("takeTicket", { ...SEMAPHORE, ...ticket, ttlMs: SHORT_TIMEOUT_MS })
+      .catch((error: unknown) => hasCode(error, "SUPERSEDED") || Promise.reject(error));
+    this.undo.push(() => calls.call("releaseTicket", ticket));
+    const bound = { ...named, name: `${named.name}-bound` };
+    const { token } = (await calls.call("acquireLease", { ...bound, holder: HOLDER, node: this.owner.node })).lease;
+    this.undo.push(() => calls.call("releaseLease", { ...bound, token }));
+  }
+
   private async join(role: string, heartbeatTimeoutMs: number): Promise<Result<"joinCluster">> {
-    const input = { cluster: CHECK_CLUSTER, nodeId: `${this.id}-${role}`, heartbeatTimeoutMs };
+    const input = { cluster: CHECK_CLUSTER, nodeId: `${this.id}-${role}`, heartbeatTimeoutMs, listens: true };
     const joined = await this.calls.call("joinCluster", input);
     this.undo.push(() => this.calls.call("leaveCluster", { node: joined.node }));
     return joined;
