@@ -6,12 +6,17 @@ import { onceOver } from "./sockets.ts";
 /** Node would call a body-less request with any other method chunked. */
 const BODILESS_METHODS = ["GET", "HEAD", "DELETE", "OPTIONS", "TRACE"];
 
+/** Pairs keep their order and case, but a reply over HTTP/2 takes only an object. */
+function trailersFor(to: OutgoingMessage, from: IncomingMessage): Parameters<OutgoingMessage["addTrailers"]>[0] {
+  return "stream" in to ? from.trailersDistinct : pairsOf(from.rawTrailers);
+}
+
 /** Streams a body, and then its trailers. The head goes at once, even if the body is slow to begin. */
 function stream(from: IncomingMessage, to: OutgoingMessage): void {
   from.pipe(to, { end: false });
   from.once("end", () => {
     try {
-      if (from.rawTrailers.length > 0) to.addTrailers(pairsOf(from.rawTrailers));
+      if (from.rawTrailers.length > 0) to.addTrailers(trailersFor(to, from));
       to.end();
     } catch {
       to.destroy();
@@ -34,7 +39,7 @@ export class Relay extends Forward {
     const isFramed = (request.headers["content-length"] ?? request.headers["transfer-encoding"]) !== undefined;
     if (!isFramed && hasBody(request)) headers.push("transfer-encoding", "chunked");
     else if (!isFramed && !BODILESS_METHODS.includes(request.method ?? "")) headers.push("content-length", "0");
-    this.start([...forwarding(request, route.url.host, false), ...headers]);
+    this.start([...forwarding(request, route.url.host), ...headers]);
     this.outgoing?.on("information", (interim) => this.inform(interim)).once("response", (reply) => this.reply(reply));
     this.stopListening = onceOver(response, () => this.end());
   }
