@@ -42,7 +42,8 @@ const shares: Record<Exclude<OperationName, "heartbeat">, number> = {
   // Polled by each node or waiter.
   listNodes: 1,
   getLease: 0.7,
-  checkTicket: 0.7,
+  checkTicket: 0.4,
+  renewTickets: 0.3,
   getNode: 0.5,
   checkLeases: 0.5,
   getLeases: 0.45,
