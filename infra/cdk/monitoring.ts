@@ -139,8 +139,8 @@ export class Monitoring extends Construct {
     const dynamo = (...names: string[]): IMetric[] => Object.values(this.ofTables(...names));
     return {
       Nodes: counts("MissedHeartbeats", "Fences"),
-      Ownership: counts("Adoptions", "Conflicts"),
-      Faults: counts("Unavailable", "UnknownOutcomes", "InternalErrors"),
+      Ownership: counts("Adoptions", "Wakings", "Conflicts"),
+      Faults: counts("Unavailable", "UnknownOutcomes", "InternalErrors", "MissingParts"),
       "Latency, batches apart": [this.latency("p50"), this.latency("p99")],
       "Function duration, p99": lambda("Duration", "p99"),
       Calls: lambda("Invocations", "Sum"),

@@ -1,5 +1,5 @@
 import type { FunctionName } from "../../shared/contract/operation.ts";
-import { byAdditionalKey, byOwner, type TableRole } from "../../shared/server/store/tables.ts";
+import { byAdditionalKey, byDueTime, byOwner, type TableRole } from "../../shared/server/store/tables.ts";
 
 export type TableAction = "GetItem" | "BatchGetItem" | "Query" | "UpdateItem" | "BatchWriteItem";
 
@@ -16,6 +16,7 @@ export const tablePermissions: Record<FunctionName, readonly TablePermission[]> 
     { table: "records", actions: ["GetItem", "BatchGetItem", "UpdateItem", "BatchWriteItem"] },
     { table: "records", index: byAdditionalKey.name, actions: ["Query"] },
     { table: "records", index: byOwner.name, actions: ["Query"] },
+    { table: "records", index: byDueTime.name, actions: ["Query"] },
     { table: "heartbeats", actions: ["GetItem", "UpdateItem", "Query", "BatchWriteItem"] },
   ],
   nodes: [
@@ -33,6 +34,7 @@ export const tablePermissions: Record<FunctionName, readonly TablePermission[]> 
     { table: "records", actions: ["GetItem", "BatchGetItem"] },
     { table: "records", index: byAdditionalKey.name, actions: ["Query"] },
     { table: "records", index: byOwner.name, actions: ["Query"] },
+    { table: "records", index: byDueTime.name, actions: ["Query"] },
     { table: "heartbeats", actions: ["GetItem", "Query"] },
   ],
 };

@@ -25,6 +25,12 @@ const shares: Record<Exclude<OperationName, "heartbeat">, number> = {
   updateRecord: 4,
   transferRecords: 2,
 
+  // Each carries many sessions, or up to 750 KB of one. A node that writes all the time makes about 50 commits a second.
+  commitStorage: 2.5,
+  readParts: 0.5,
+  loadStorage: 0.4,
+  writeParts: 0.25,
+
   // Once or more in the life of each session or lease.
   createRecord: 1,
   claimRecord: 1,
@@ -48,6 +54,9 @@ const shares: Record<Exclude<OperationName, "heartbeat">, number> = {
   checkLeases: 0.5,
   getLeases: 0.45,
   readNotices: 0.4,
+  listDueSessions: 0.1,
+  wakeSessions: 0.15,
+  tidyStorage: 0.05,
 
   // When a node starts, stops or dies. Those that read or move records take 100 at a time.
   retrieveRecordsByOwner: 0.3,
@@ -60,6 +69,7 @@ const shares: Record<Exclude<OperationName, "heartbeat">, number> = {
   askNode: 0.05,
 
   // By operators.
+  listSessions: 0.06,
   listLeases: 0.06,
   getQueue: 0.06,
   evictNode: 0.03,

@@ -1,6 +1,9 @@
 import { join } from "node:path";
+import type { TableDescription } from "@aws-sdk/client-dynamodb";
 import { Level } from "level";
 import { printable } from "../../shared/contract/errors.ts";
+import { inputFor } from "../../shared/server/store/provision.ts";
+import { tableDefinitions } from "../../shared/server/store/tables.ts";
 
 export interface DataFolder {
   /** Where the engine keeps its database. */
@@ -25,7 +28,7 @@ export async function holdDataFolder(path: string): Promise<DataFolder> {
   const tablesPath = join(path, "tables");
   try {
     await lock.open();
-    await checkOpens(tablesPath);
+    await upgrade(tablesPath);
     return { tablesPath, release: () => lock.close() };
   } catch (error) {
     await lock.close();
@@ -35,8 +38,23 @@ export async function holdDataFolder(path: string): Promise<DataFolder> {
   }
 }
 
-async function checkOpens(path: string): Promise<void> {
-  const database = new Level(path);
+/**
+ * Gives an earlier release's records tables the indexes that they lack, which dynalite cannot do. No item of theirs belongs
+ * in a later index, so only each table's description changes.
+ */
+async function upgrade(path: string): Promise<void> {
+  const database = new Level<string, TableDescription>(path, { valueEncoding: "json" });
   await database.open();
-  await database.close();
+  try {
+    const { AttributeDefinitions, GlobalSecondaryIndexes: wanted = [] } = inputFor("", tableDefinitions.records);
+    for await (const [key, table] of database.iterator({ gt: "table~", lt: "table\u007f" })) {
+      const indexes = table.GlobalSecondaryIndexes ?? [];
+      const [model] = indexes;
+      if (model?.IndexName !== wanted[0]?.IndexName || indexes.length >= wanted.length) continue;
+      const added = wanted.slice(indexes.length).map((index) => ({ ...model, IndexArn: undefined, ...index }));
+      await database.put(key, { ...table, AttributeDefinitions, GlobalSecondaryIndexes: [...indexes, ...added] });
+    }
+  } finally {
+    await database.close();
+  }
 }

@@ -37,6 +37,8 @@ export { type LossKind, type Session, type SessionHooks, SessionLostError } from
 export type { RebalanceOptions } from "./sessions/rebalancer.ts";
 export type { NewSession, RunResult } from "./sessions/seeker.ts";
 export type { RunOptions, SessionOptions, Sessions } from "./sessions/sessions.ts";
+export type { StoredSession } from "./storage/methods.ts";
+export type { SessionStorage, SessionTimers, StoredValues, When } from "./storage/storage.ts";
 export type { Tenure } from "./tenure.ts";
 export type { CallOptions } from "./transport/caller.ts";
 export type { CallMessage, HandOverMessage, RetryMessage, StateMessage } from "./transport/diagnostics.ts";

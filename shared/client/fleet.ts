@@ -24,6 +24,9 @@ import { Directory } from "./sessions/directory.ts";
 import { Rebalancer } from "./sessions/rebalancer.ts";
 import { Seeker } from "./sessions/seeker.ts";
 import { type SessionOptions, type Sessions, sessionsOf, settingsOf } from "./sessions/sessions.ts";
+import { Waker } from "./sessions/waker.ts";
+import { Committer } from "./storage/committer.ts";
+import { Loader } from "./storage/loader.ts";
 import type { CallOptions } from "./transport/caller.ts";
 
 export class Fleet {
@@ -32,6 +35,8 @@ export class Fleet {
   readonly profile: Profile;
   private readonly directories: Directory[] = [];
   private readonly writes: OwnWrites;
+  private readonly committer: Committer;
+  private readonly loader: Loader;
   private readonly peers: Peers;
   private readonly handOvers: HandOvers;
   private readonly reconciler: Reconciler;
@@ -48,6 +53,8 @@ export class Fleet {
     setMaxListeners(0, signal);
     this.holds = new Holds(context, membership);
     this.writes = new OwnWrites(context, membership, this.holds);
+    this.committer = new Committer(context, membership);
+    this.loader = new Loader(context.caller);
     this.roster = new Roster(context, membership);
     this.profile = new Profile(context, membership, this.roster);
     this.peers = new Peers(context, membership, this.roster);
@@ -78,13 +85,27 @@ export class Fleet {
     const prefixes = directories.map(({ prefix }) => prefix);
     const settings = settingsOf(options as SessionOptions<never>, prefixes, membership.input.heartbeatTimeoutMs);
     this.requireOpen();
-    const directory = new Directory(context, membership, holds, handOvers, reconciler, settings);
+    const directory = new Directory(
+      context,
+      membership,
+      holds,
+      this.committer,
+      this.loader,
+      handOvers,
+      reconciler,
+      settings,
+    );
     directories.push(directory);
     profile.set({
-      sessions: directories.map(({ prefix, settings }) => ({ prefix, weight: settings.rebalance?.weight })),
+      sessions: directories.map(({ prefix, settings }) => ({
+        prefix,
+        weight: settings.rebalance?.weight,
+        rings: settings.hooks.onTimer && true,
+      })),
     });
     void this.failovers.wantAnew();
     const parts = { context, membership, roster, profile, handOvers, signal: this.stopped.signal };
+    new Waker({ ...parts, reconciler }, settings);
     if (settings.rebalance) directory.givenAway = new Rebalancer(parts, directory, settings.rebalance);
     return sessionsOf(directory, new Seeker(directory, handOvers, peers, profile), handOvers);
   }

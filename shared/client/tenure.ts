@@ -25,6 +25,7 @@ import { type JoinOptions, joinOptions, type ValidClientOptions } from "./option
 import { type BackgroundWrites, backgroundWrites } from "./records/background.ts";
 import { cachedCall } from "./records/cached-call.ts";
 import { type RecordMethods, recordMethods } from "./records/methods.ts";
+import { type StorageMethods, storageMethods } from "./storage/methods.ts";
 import { type Caller, type CallOptions, clientClosed } from "./transport/caller.ts";
 
 /** Fewer than the caller allows for upkeep, so that a backlog of renewals leaves room for saves. */
@@ -33,7 +34,11 @@ const closeOptions = z.object({ timeoutMs: z._default(integer(0), 30_000) });
 const leasingOptions = z.object({ cluster: z.optional(id) });
 
 /** A connection to one deployment. Failures that no call can report are `error` events, or else process warnings. */
-export interface Tenure extends RecordMethods, LeaseMethods<LeaseOptions>, EventEmitter<{ error: [error: Error] }> {
+export interface Tenure
+  extends RecordMethods,
+    StorageMethods,
+    LeaseMethods<LeaseOptions>,
+    EventEmitter<{ error: [error: Error] }> {
   /** For nodes, leases and locks that name none. */
   readonly cluster: string;
   /** Writes that nobody waits for. */
@@ -115,6 +120,7 @@ export function createClient(caller: Caller, { runtime, cluster, cacheSize }: Va
   const tenure: Tenure = emitterWith<Tenure>(
     {
       ...recordMethods(context, cached, (name) => (name === "retrieveRecordsByOwner" ? { cluster } : {})),
+      ...storageMethods(caller),
       ...leaseMethods(leases, runtime, clientLeaseFields),
       cluster,
       background,

@@ -55,7 +55,7 @@ export type PartitionSet = z.output<typeof partitionSet>;
 
 export const runs = z.strictObject(
   {
-    sessions: listOf(z.strictObject({ prefix, weight: z.optional(weight) }, anObject), limits.prefixes),
+    sessions: listOf(z.strictObject({ prefix, weight: z.optional(weight), rings: flag }, anObject), limits.prefixes),
     adopts: flag,
     /** It is handing everything over, and takes nothing. */
     leaving: flag,

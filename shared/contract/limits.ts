@@ -6,7 +6,7 @@ export const DAY_MS = 24 * HOUR_MS;
 export const NEVER = 253_402_300_799_000;
 
 /** Rises whenever a node's client comes to need something new of the functions. */
-export const PROTOCOL = 2;
+export const PROTOCOL = 3;
 
 export const limits = {
   keyBytes: 512,
@@ -36,7 +36,20 @@ export const limits = {
   renewedTickets: 16,
   permits: 1_000_000,
   maxTicketTtlMs: DAY_MS,
+  storageBytes: 64 * KIB * KIB,
+  storageNames: 250_000,
+  storageDepth: 256,
+  timers: 10_000,
+  tailBytes: 16 * KIB,
+  /** Three fit one call as base64, and each is just under 250 write units. */
+  partBytes: 255_000,
+  partsPerWrite: 3,
+  partsPerRun: 4096,
+  runs: 32,
 } as const;
+
+/** How many parts the index by due time has for each cluster. The nodes share them out. */
+export const DUE_SHARDS = 4;
 
 export const defaults = {
   cluster: "default",

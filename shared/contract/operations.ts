@@ -6,6 +6,7 @@ import { nodeOperations } from "./node-operations.ts";
 import { noticeOperations } from "./notice-operations.ts";
 import { defined, type FunctionName, type Operation } from "./operation.ts";
 import { recordOperations } from "./record-operations.ts";
+import { storageOperations } from "./storage-operations.ts";
 import { ticketOperations } from "./ticket-operations.ts";
 
 const definitions = {
@@ -14,6 +15,7 @@ const definitions = {
   ...leaseOperations,
   ...ticketOperations,
   ...noticeOperations,
+  ...storageOperations,
 };
 
 /** The name of any operation of the service. */

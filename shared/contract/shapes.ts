@@ -61,6 +61,7 @@ export const ownershipRecord = z.object({
   expiresAt: int,
   idle: z.optional(z.boolean()),
   kept: z.optional(z.boolean()),
+  storage: z.optional(z.object({ bytes: int, dueAt: maybeInt })),
 });
 /** A key, its owner and its content. `owner.token` is the fencing token. */
 export type OwnershipRecord = z.output<typeof ownershipRecord>;
@@ -72,7 +73,7 @@ export const ownerChange = z.object({
   at: int,
   from: party,
   to: party,
-  why: z.enum(["adopted", ...transferReason.options]),
+  why: z.enum(["adopted", "woken", ...transferReason.options]),
 });
 /** One change of a record's owner. */
 export type OwnerChange = z.output<typeof ownerChange>;

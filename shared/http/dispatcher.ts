@@ -56,7 +56,8 @@ export class Dispatcher {
   async dispatch(key: string, exchange: Exchange): Promise<void> {
     try {
       // A peer's request is never routed from the cache, or two stale routes could pass it back and forth.
-      const route = hopsOf(exchange.request) === 0 && !this.options.onElsewhere ? this.routes.cached(key) : undefined;
+      const mayBeCached = hopsOf(exchange.request) === 0 && !this.options.onElsewhere && !this.entrance.seeker.has(key);
+      const route = mayBeCached ? this.routes.cached(key) : undefined;
       const first = route?.owner.isTrusted ? await this.forward(key, exchange, route) : undefined;
       const isOpen = first === undefined || first === "unsent" || first === "repeatable";
       const outcome = isOpen
@@ -85,7 +86,8 @@ export class Dispatcher {
     const stopListening = exchange.onHangUp(() => stop.abort(refusals.moving));
     const moving = Countdown.start(runtime, options.waitMs ?? DEFAULT_WAIT_MS);
     let repeats = wasRepeated ? 1 : 0;
-    let create: Promise<NewSession | undefined> | undefined;
+    let created: Promise<NewSession> | undefined;
+    const create = (): Promise<NewSession> => (created ??= (async () => (await options.create?.(request)) ?? true)());
 
     const send = async (route: Route): Promise<"answered" | Refusal | undefined> => {
       signal.throwIfAborted();
@@ -96,8 +98,7 @@ export class Dispatcher {
       return outcome === "unsent" ? undefined : outcome;
     };
     const look = async (): Promise<"answered" | Refusal | undefined> => {
-      create ??= (async () => options.create?.(request))();
-      const seeking = { create: (await create) ?? true, waitMs: Math.max(0, moving.remainingMs), signal };
+      const seeking = { create, waitMs: Math.max(0, moving.remainingMs), signal };
       const found = await entrance.seeker.seek(key, seeking, exchange.serve);
       if (found.here) return "answered";
       if (!found.record) return refusals.noSession;

@@ -87,9 +87,9 @@ function createRouter<State>(entrance: Entrance, options: RoutingOptions): Sessi
     else exchange.refuse(refusals.badKey);
   }
 
-  function serve({ session, gate }: Admission, request: Request, response: ServerResponse, next: () => void): void {
-    request[served] = session as Session<State>;
-    serveRequest(entrance, gate, request, response, next);
+  function serve(admission: Admission, request: Request, response: ServerResponse, next: () => void): void {
+    request[served] = admission.session as Session<State>;
+    serveRequest(entrance, admission, request, response, next);
   }
 
   function middleware(request: Request, response: ServerResponse, next: () => void): void {

@@ -3,9 +3,11 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import type { Connection, Gate, Work } from "../client/sessions/gate.ts";
+import type { Admission } from "../client/sessions/seeker.ts";
 import type { Entrance } from "../client/sessions/sessions.ts";
 import { sleep, systemRuntime } from "../runtime/runtime.ts";
 import { hasBody } from "./headers.ts";
+import { gateReply, gateSocket } from "./output-gate.ts";
 import { closeSoon, onceOver } from "./sockets.ts";
 
 /** For messages that a WebSocket library has read already, and delivers a turn or two later. */
@@ -14,15 +16,20 @@ const SETTLE_MS = 20;
 const NORMAL_CLOSURE = 1000;
 const SERVICE_RESTART = 1012;
 
+function closeFrame(code: number): Uint8Array {
+  return Buffer.of(0x88, 2, code >> 8, code);
+}
+
 /** A request is work in flight until its handler ends the reply. */
 export function serveRequest(
   entrance: Entrance,
-  gate: Gate,
+  admission: Admission,
   request: IncomingMessage,
   response: ServerResponse,
   next: () => void,
 ): void {
-  const work = gate.enter();
+  const work = admission.enter();
+  gateReply(request, response, admission.gate);
   try {
     work.run(next);
   } finally {
@@ -43,6 +50,7 @@ function follow({ context, graceMs }: Entrance, work: Work, request: IncomingMes
     stopWaiting?.();
     return Reflect.apply(end, response, values);
   };
+  if (work.turn) onceEventStream(response, () => work.endTurn());
   // A body's events come from the socket, and so would not be seen to be part of the work.
   if (hasBody(request)) request.emit = (...values: unknown[]) => work.run(() => Reflect.apply(emit, request, values));
   onceOver(response, () => {
@@ -50,6 +58,22 @@ function follow({ context, graceMs }: Entrance, work: Work, request: IncomingMes
     if (response.writableEnded || !work.isInFlight) work.finish();
     else stopWaiting = context.runtime.setTimer(graceMs, () => work.finish(), { background: true });
   });
+}
+
+/** An event stream stays open as a socket does, so it must not keep a serial session's turn. */
+function onceEventStream(response: ServerResponse, listener: () => void): void {
+  const { writeHead } = response;
+  const look = (): void => {
+    // Headers that were given to `writeHead` alone are only in the text of the head.
+    const head = `content-type: ${response.getHeader("content-type")}\n${Reflect.get(response, "_header")}`;
+    if (response.headersSent && /^content-type: text\/event-stream/im.test(head)) listener();
+  };
+  look();
+  response.writeHead = (...values: unknown[]): ServerResponse => {
+    Reflect.apply(writeHead, response, values);
+    look();
+    return response;
+  };
 }
 
 export class ServedSocket implements Connection {
@@ -64,6 +88,7 @@ export class ServedSocket implements Connection {
     private readonly socket: Duplex,
   ) {
     this.handshakeAt = headers.upgrade?.toLowerCase() === "websocket" ? (socket as Socket).bytesWritten : undefined;
+    gateSocket(socket, gate, this.handshakeAt === undefined ? undefined : closeFrame(SERVICE_RESTART));
     gate.connect(this);
     socket.once("close", () => gate.disconnect(this));
   }
@@ -86,8 +111,7 @@ export class ServedSocket implements Connection {
     const code = hasEnded ? NORMAL_CLOSURE : SERVICE_RESTART;
     socket.pause();
     setImmediate(() => {
-      if (socket.writable && (socket as Socket).bytesWritten > handshakeAt)
-        socket.write(Uint8Array.of(0x88, 2, code >> 8, code));
+      if (socket.writable && (socket as Socket).bytesWritten > handshakeAt) socket.write(closeFrame(code));
       closeSoon(socket.off("resume", this.pauseAgain));
     });
   }

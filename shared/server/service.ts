@@ -22,6 +22,10 @@ import { askNode, readNotices } from "./rules/records/notices.ts";
 import { createRecord, deleteRecord, storeRecord, updateRecord } from "./rules/records/records.ts";
 import { transferRecords } from "./rules/records/transfer.ts";
 import { requestHash } from "./rules/request-hash.ts";
+import { commitStorage } from "./rules/storage/commits.ts";
+import { loadStorage, readParts, writeParts } from "./rules/storage/parts.ts";
+import { tidyStorage } from "./rules/storage/tidying.ts";
+import { listDueSessions, listSessions, wakeSessions } from "./rules/storage/waking.ts";
 import { type Connection, connectTo } from "./store/client.ts";
 import { Table } from "./store/table.ts";
 
@@ -64,6 +68,14 @@ const rules: { [Name in OperationName]: Rule<Name> } = {
   getQueue,
   readNotices,
   askNode,
+  commitStorage,
+  writeParts,
+  loadStorage,
+  readParts,
+  listSessions,
+  listDueSessions,
+  wakeSessions,
+  tidyStorage,
 };
 
 /** Honest outcome: `UNAVAILABLE` and `INTERNAL` both tell a caller that its write was not made. */

@@ -4,6 +4,7 @@
  */
 import { randomUUID } from "node:crypto";
 import { setImmediate as nextTurn, setTimeout as wait } from "node:timers/promises";
+import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { test as base, describe, expect, vi } from "vitest";
 import { localConnection } from "../../infra/local/engine.ts";
 import { startLocalStack } from "../../infra/local/stack.ts";
@@ -55,6 +56,7 @@ async function createFleet(isDirect: boolean) {
     tablePrefix: `test-${randomUUID()}`,
   });
   const watch = watchEngine(stack.dynamodbEndpoint);
+  const engine = new DynamoDBClient(localConnection(stack.dynamodbEndpoint));
   const members: { wire: Wire; machine: Machine; tenure: ReturnType<typeof connect> }[] = [];
 
   let sending = 0;
@@ -109,6 +111,8 @@ async function createFleet(isDirect: boolean) {
   return {
     clock,
     isDirect,
+    engine,
+    tables: stack.tables,
     settle,
     advanceUntil,
     client,
@@ -153,6 +157,7 @@ async function createFleet(isDirect: boolean) {
       for (const { tenure } of members) void tenure.close();
       for (const { wire } of members) wire.close();
       spy.mockRestore();
+      engine.destroy();
       await stack.close();
       watch.close();
       if (dynamodbEndpoint) await deleteTables(localConnection(dynamodbEndpoint), stack.tables);

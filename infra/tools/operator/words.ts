@@ -27,6 +27,7 @@ export function endingInWords({ how, by, evictedAt, evictedBy }: EpochEnding): s
 }
 
 export const reasonsInWords: Record<OwnerChange["why"], string> = {
+  woken: "woken for a timer",
   adopted: "its owner was dead",
   drained: "its owner was shutting down",
   moved: "its owner was asked to hand it over",

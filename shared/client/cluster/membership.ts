@@ -11,6 +11,7 @@ import { type Keeper, relyOn, Term } from "../terms/term.ts";
 import { publishState } from "../transport/diagnostics.ts";
 import { Inbox, type News } from "./inbox.ts";
 import { type Joined, type JoinRequest, join } from "./join.ts";
+import { ServiceTime } from "./service-time.ts";
 
 const REJOIN_BACKOFF = { firstMs: 20, everyMs: 5000 };
 /** Of the heartbeat timeout. At the least, one heartbeat has failed and the next is overdue. At the most, the first is. */
@@ -47,6 +48,7 @@ export class Membership implements Keeper {
   /** The current term, or the last one while the node is not alive. */
   term!: Term;
   inbox!: Inbox;
+  readonly time: ServiceTime;
   /** How long before the end of a term it counts as fading. */
   warningMs = 0;
   /** The term is about to end, unless a heartbeat is answered first. */
@@ -88,6 +90,7 @@ export class Membership implements Keeper {
     joined: Joined,
   ) {
     setMaxListeners(0, this.stopped.signal);
+    this.time = new ServiceTime(context.runtime);
     this.pulse = new Controller(context.runtime, {
       reconcile: () => this.keepUp(),
       backoff: REJOIN_BACKOFF,
@@ -153,6 +156,7 @@ export class Membership implements Keeper {
       if (!this.isCurrent(node)) return;
       this.lastFailure = undefined;
       this.lastReplyMs = sinceSent.elapsedMs;
+      this.time.saw(result.now, sinceSent);
       this.viewId = Math.max(this.viewId, result.viewId);
       this.inbox.counted(result.notices ?? 0, untilStopped);
       const deadline = relyOn(sinceSent, result);
@@ -185,6 +189,7 @@ export class Membership implements Keeper {
     if (this.stopped.signal.aborted) return;
     this.node = joined.node;
     this.viewId = joined.viewId;
+    this.time.saw(joined.now, joined.sinceSent);
     this.isEvicted = false;
     this.inbox = new Inbox(this.context, joined.node, (news) => {
       if (this.isCurrent(joined.node)) for (const reader of this.readers) reader(news);

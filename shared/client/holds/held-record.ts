@@ -50,12 +50,25 @@ export interface Holding {
   release(): void;
 }
 
+/** What a session has beyond a hold. */
+export interface Extras {
+  readonly storage: unknown;
+  readonly timers: unknown;
+}
+
 /** A hold as the application has it. It is the session too, so that the two are one object in a `Map`. */
 export class HoldHandle implements HeldRecord {
   readonly owned = true;
   readonly token: number;
   state: unknown;
   #hold: Holding;
+  #session: { readonly durable: Extras } | undefined;
+
+  /** Makes it the session's. */
+  static lend(handle: HoldHandle, session: { readonly durable: Extras }): HoldHandle {
+    handle.#session = session;
+    return handle;
+  }
 
   /** For a hold that takes the place of an earlier one, with the same token. */
   static carryOver(handle: HoldHandle, hold: Holding, record: OwnershipRecord): HoldHandle {
@@ -75,6 +88,14 @@ export class HoldHandle implements HeldRecord {
 
   get key(): string {
     return this.record.primaryKey;
+  }
+
+  get storage(): unknown {
+    return this.#session?.durable.storage;
+  }
+
+  get timers(): unknown {
+    return this.#session?.durable.timers;
   }
 
   get signal(): AbortSignal {

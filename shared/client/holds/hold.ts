@@ -29,7 +29,6 @@ export interface Writing extends OwnCallOptions {
   early?: number;
   /** Loses the hold rather than wake a record that has gone idle. */
   sparesIdle?: boolean;
-  idle?: true;
 }
 
 function saysLost(error: unknown): boolean {
@@ -110,18 +109,6 @@ export class Hold implements Renewer, Holding {
     return this.inTurn(() => this.write(content, options), options.signal);
   }
 
-  /** Marks the record idle, and ends the hold. If that fails the hold goes on, and its next renewal clears the mark. */
-  rest(): Promise<void> {
-    return this.inTurn(async () => {
-      try {
-        await this.write(undefined, { idle: true });
-        this.end("the session is idle");
-      } finally {
-        this.term.wakeIn(0);
-      }
-    });
-  }
-
   /** Marks the record idle, for a hold that has ended. */
   async restAfterwards(): Promise<void> {
     await this.updateAfterwards(undefined, true).catch((error: unknown) => saysLost(error) || Promise.reject(error));
@@ -136,7 +123,8 @@ export class Hold implements Renewer, Holding {
       // It had yet to be kept, and ran out. The create needs a live epoch, from which nobody can have adopted it first.
       if (!hasCode(error, "RECORD_NOT_FOUND") || !keep || this.term.remainingMs > 0) throw error;
       const whole = { primaryKey, additionalKeys, ownerUris, attributes, sequence: sequence + 1, ...content };
-      await cachedCall(context, "createRecord", { ...whole, keep, node, from: sender(node, [primaryKey]) }, UPKEEP);
+      const input = { ...whole, keep, node, from: sender(node, [primaryKey]) };
+      this.handle.record = (await cachedCall(context, "createRecord", input, UPKEEP)).record;
       return true;
     });
   }
@@ -162,14 +150,14 @@ export class Hold implements Renewer, Holding {
   }
 
   /** Call it in the key's turn. With no content it is a renewal, which leaves the sequence alone: that is the caller's number. */
-  async write(content: Content | undefined, { early, sparesIdle, idle, ...options }: Writing): Promise<void> {
+  async write(content: Content | undefined, { early, sparesIdle, ...options }: Writing): Promise<void> {
     const { context } = this.basis;
     try {
       await this.pastConflicts(async () => {
         if (sparesIdle && this.handle.record.idle) this.lose();
         if (!this.term.isRunning) throw this.lost(this.term.reason);
         const sinceSent = new Stopwatch(context.runtime);
-        const update = { ...this.changing(content), ...this.own(), idle };
+        const update = { ...this.changing(content), ...this.own() };
         const { record, now } = await cachedCall(context, "updateRecord", update, {
           ...options,
           priority: priorities.upkeep,

@@ -16,9 +16,13 @@ import type { HandOvers } from "../handover/hand-overs.ts";
 import type { Runner } from "../handover/runner.ts";
 import type { Hold } from "../holds/hold.ts";
 import type { Holds } from "../holds/holds.ts";
+import type { Committer } from "../storage/committer.ts";
+import type { Loader } from "../storage/loader.ts";
 import { publishState } from "../transport/diagnostics.ts";
+import { heldTurns } from "./gate.ts";
 import type { Home, Settings } from "./home.ts";
 import { Lifecycle } from "./lifecycle.ts";
+import { Serial } from "./serial.ts";
 
 /** As many as the caller allows for upkeep. */
 const SAVES_AT_ONCE = 56;
@@ -45,6 +49,7 @@ export class Directory implements Runner, Home<Lifecycle> {
   readonly exitTurns = new Turns();
   readonly saves = new Limiter(SAVES_AT_ONCE);
   readonly alarms: Alarms;
+  readonly serial: Serial | undefined;
   readonly lastHooks = new Set<Promise<unknown>>();
   size = 0;
   /** Counts sessions that it has given away, and that their receivers have yet to report. */
@@ -60,12 +65,15 @@ export class Directory implements Runner, Home<Lifecycle> {
     readonly context: Context,
     readonly membership: Membership,
     readonly holds: Holds,
+    readonly committer: Committer,
+    readonly loader: Loader,
     private readonly handOvers: Pick<HandOvers, "moveOf" | "handOver">,
     private readonly reconciler: Pick<Reconciler, "look">,
     readonly settings: Settings,
   ) {
     this.prefix = settings.prefix;
     this.alarms = new Alarms(context.runtime);
+    this.serial = settings.serial ? new Serial(context.runtime, heldTurns) : undefined;
     this.controller = new Controller(context.runtime, {
       reconcile: (member) => this.reconcile(member),
       backoff: BACKOFF,
@@ -139,10 +147,18 @@ export class Directory implements Runner, Home<Lifecycle> {
     if (state === "gone") {
       this.members.delete(hold.key);
       if (!hold.wasEnded) this.reconciler.look(hold.key);
-      // Nothing wakes a session that was released, until a request does.
-      if (hold.wasReleased) hold.restAfterwards().catch(this.context.report);
+      if (hold.wasReleased) void this.rest(hold);
     }
     this.carryOn(member);
+  }
+
+  /** No overlap: its hold has ended first, since a timer's waking can give an idle session to another node. */
+  private async rest(hold: Hold): Promise<void> {
+    await hold.restAfterwards().catch((error: unknown) => {
+      if (!willPass(error)) this.context.report(error);
+      // Nothing stranded: until it is marked idle, it is this node's to run.
+      this.reconciler.look(hold.key);
+    });
   }
 
   wake(member: Lifecycle): void {
@@ -186,7 +202,9 @@ export class Directory implements Runner, Home<Lifecycle> {
     const { key } = member.hold;
     await member.reconcile().catch((error: unknown) => {
       if (member.state === "gone") return;
-      if (member.isWaitingOutOutage && !willPass(error) && !isRefusal(error)) this.context.report(error);
+      // A hook's failure has been reported already.
+      const isNews = member.isWaitingOutOutage || !member.hasLoaded;
+      if (isNews && !willPass(error) && !isRefusal(error)) this.context.report(error);
       const offers = this.offers.get(key) ?? 0;
       const patienceMs = Math.min(LONGEST_PATIENCE_MS, FIRST_PATIENCE_MS * 2 ** offers);
       const known = this.failures.get(member)?.patience;

@@ -1,8 +1,10 @@
 /** The one way into a session. It counts the work in flight, and holds the connections that bring more. */
+import type { Journal } from "../storage/journal.ts";
 import { scope } from "./scope.ts";
+import type { Turn } from "./serial.ts";
 
-/** "quiescing" lets in only the work that other work may be waiting for. */
-export type GateMode = "open" | "quiescing" | "shut";
+/** "quiescing" lets in only the work that a hand-over may be waiting for, and "backedUp" only what other work has started. */
+export type GateMode = "open" | "backedUp" | "quiescing" | "shut";
 
 /** A long-lived source of work, such as a WebSocket. */
 export interface Connection {
@@ -16,6 +18,8 @@ export interface Connection {
 export interface Gated {
   /** Looks at the clock. If the hold turns out to be over, the work is cut before this returns. */
   readonly isHeld: boolean;
+  /** What its output waits for, if it uses storage. */
+  readonly journal: Pick<Journal, "isOwing" | "afterOwed" | "owedStored"> | undefined;
   /** Some work or some connection has ended. */
   used(): void;
 }
@@ -30,6 +34,8 @@ export class Work {
     readonly gate: Gate,
     /** The work that started this one. */
     public parent: Work | undefined,
+    /** In a serial session. */
+    public turn: Turn | undefined,
   ) {}
 
   /** Clean hand-over: what it did may be in no save, so it must not be acknowledged. */
@@ -48,8 +54,15 @@ export class Work {
     this.finish();
   }
 
+  /** It goes on, but other work may begin. */
+  endTurn(): void {
+    this.turn?.release();
+    this.turn = undefined;
+  }
+
   finish(): void {
     if (!this.isInFlight) return;
+    this.endTurn();
     this.isInFlight = false;
     // A timer that the work has started keeps this object for as long as it runs.
     this.parent = this.onCut = undefined;
@@ -60,6 +73,12 @@ export class Work {
 function enclosingWork(): Work | undefined {
   const current = scope.getStore();
   return current instanceof Work && current.isInFlight ? current : undefined;
+}
+
+export function heldTurns(): Turn[] {
+  const turns: Turn[] = [];
+  for (let work = enclosingWork(); work?.isInFlight; work = work.parent) if (work.turn) turns.push(work.turn);
+  return turns;
 }
 
 /** Its sets exist only while they are in use, since a node has very many gates. */
@@ -77,6 +96,7 @@ export class Gate {
   get admits(): boolean {
     if (!this.session.isHeld || this.mode === "shut") return false;
     if (this.mode === "open") return true;
+    if (this.mode === "backedUp") return enclosingWork() !== undefined;
     // A hand-over is waiting for the work that asks, so keeping this out would stop both.
     for (let work = enclosingWork(); work?.isInFlight; work = work.parent)
       if (work.gate.mode === "quiescing") return true;
@@ -111,8 +131,8 @@ export class Gate {
     this.pausing = pausing;
   }
 
-  enter(): Work {
-    const work = new Work(this, enclosingWork());
+  enter(turn?: Turn): Work {
+    const work = new Work(this, enclosingWork(), turn);
     if (this.only) this.others = (this.others ?? new Set<Work>()).add(work);
     else this.only = work;
     return work;

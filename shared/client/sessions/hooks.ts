@@ -1,5 +1,6 @@
 import { printable, quote, TenureError } from "../../contract/errors.ts";
 import type { HeldRecord } from "../holds/held-record.ts";
+import type { SessionStorage, SessionTimers } from "../storage/storage.ts";
 
 /** A held record that the application is running. */
 export interface Session<State = unknown> extends HeldRecord {
@@ -7,9 +8,12 @@ export interface Session<State = unknown> extends HeldRecord {
   readonly key: string;
   /** What `onArrive` gave. */
   state: State;
+  /** Loaded before `onArrive`, and kept through any crash. */
+  readonly storage: SessionStorage;
+  readonly timers: SessionTimers;
 }
 
-/** One key's hooks never overlap. */
+/** One key's hooks never overlap, apart from `onTimer`, which is work like any other. */
 export interface SessionHooks<State> {
   /** Loads the session, and gives its `state`. Its work waits for this. If it fails, it is tried again, here or on a peer. */
   onArrive?(session: Session<undefined>): State | Promise<State>;
@@ -19,6 +23,8 @@ export interface SessionHooks<State> {
   onLost?(session: Session<State>, reason: SessionLostError): unknown;
   /** The session goes on here with a new `signal`: after an outage, or a hand-over that aborted the old one and then failed. */
   onResume?(session: Session<State>): unknown;
+  /** A timer is due. When this resolves the timer is gone, unless it was set again. If it fails, it is tried again later. */
+  onTimer?(session: Session<State>, name: string): unknown;
 }
 
 const losses = {
@@ -47,7 +53,12 @@ export class SessionLostError extends Error {
 }
 
 /** Names the key and the cause, and keeps the code of a cause that has one. */
-export function hookFailure(hook: keyof SessionHooks<unknown>, key: string, cause: unknown): Error {
-  const message = `${hook} of ${quote(key)} failed: ${printable(cause instanceof Error ? cause.message : String(cause))}`;
+export function hookFailure(
+  hook: keyof SessionHooks<unknown> | "the commit",
+  key: string,
+  cause: unknown,
+  timer?: string,
+): Error {
+  const message = `${hook}${timer === undefined ? "" : ` for ${quote(timer)}`} of ${quote(key)} failed: ${printable(cause instanceof Error ? cause.message : String(cause))}`;
   return cause instanceof TenureError ? new TenureError(cause.code, message, { cause }) : new Error(message, { cause });
 }

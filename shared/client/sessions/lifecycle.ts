@@ -4,30 +4,22 @@
  *   loading → running → quiescing → saving → moving | idle → gone
  *   and, in an outage, → paused → loading, or → unsent → gone
  */
-import { isDeepStrictEqual } from "node:util";
-import { hasCode, isOutage, isRefusal, quote, TenureError } from "../../contract/errors.ts";
+import { hasCode, isOutage, quote, TenureError } from "../../contract/errors.ts";
 import type { Content } from "../../contract/fields.ts";
 import type { Alarm, Sleeper } from "../../runtime/alarms.ts";
 import { Countdown } from "../../runtime/countdown.ts";
 import { ended } from "../../runtime/signals.ts";
-import { retrying } from "../../runtime/watcher.ts";
 import type { Running, WayOut } from "../handover/runner.ts";
+import { HoldHandle } from "../holds/held-record.ts";
 import type { Hold, HoldUser } from "../holds/hold.ts";
 import type { CallOptions } from "../transport/caller.ts";
-import { Gate, type Gated } from "./gate.ts";
-import type { Home } from "./home.ts";
+import { Durable, NEEDED_MS } from "./durable.ts";
+import { Gate, type Gated, type Work } from "./gate.ts";
+import { type Home, SHORTEST_SAVE_MS, type State } from "./home.ts";
 import { hookFailure, type LossKind, type Session, SessionLostError } from "./hooks.ts";
-import { isHopeless, Saver } from "./saver.ts";
+import { Saver, tryToSave } from "./saver.ts";
 import { scope } from "./scope.ts";
-
-/** However short the grace, a save gets this long. */
-const SHORTEST_SAVE_MS = 5000;
-
-/**
- * In "moving" and "idle" it is saved, and its record is being written. In "paused" its node is suspended, and its memory
- * is kept. In "unsent" the application has dropped it, and its last save has yet to be stored.
- */
-type State = "loading" | "running" | "quiescing" | "saving" | "moving" | "idle" | "paused" | "unsent" | "gone";
+import { storeUnsent } from "./unsent.ts";
 
 export class Lifecycle implements HoldUser, Gated, Running, Sleeper {
   readonly session: Session;
@@ -42,6 +34,7 @@ export class Lifecycle implements HoldUser, Gated, Running, Sleeper {
   private isDirty = false;
   private isLeaving = false;
   private saver: Saver | undefined;
+  private stored: Durable | undefined;
   private alarm: Alarm | undefined;
   /** By the monotonic clock: when it was last used, or was paused. */
   private since = 0;
@@ -51,13 +44,27 @@ export class Lifecycle implements HoldUser, Gated, Running, Sleeper {
     public hold: Hold,
   ) {
     hold.user = this;
-    this.session = hold.handle;
+    this.session = HoldHandle.lend(hold.handle, this) as Session;
     this.used();
     this.setAlarm();
   }
 
   get isHeld(): boolean {
     return this.hold.term.isRunning;
+  }
+
+  get durable(): Durable {
+    if (!this.hasLoaded) throw new TenureError("UNAVAILABLE", `the storage of ${quote(this.hold.key)} is not loaded`);
+    this.stored ??= new Durable(this.home, this);
+    return this.stored;
+  }
+
+  get journal(): Durable["journal"] | undefined {
+    return this.stored?.journal;
+  }
+
+  get hasLoaded(): boolean {
+    return this.stored !== undefined || this.due !== "onArrive" || !this.session.record.storage;
   }
 
   get isWaitingOutOutage(): boolean {
@@ -69,6 +76,10 @@ export class Lifecycle implements HoldUser, Gated, Running, Sleeper {
     if (this.state === "loading") await this.runHook(() => this.load());
     else if (this.state === "paused") await this.resume();
     else if (this.state === "unsent") await this.storeLastSave();
+  }
+
+  enter(): Work {
+    return this.gate.enter(this.home.serial?.takeNow(this.hold.key));
   }
 
   /** The one way out. Clean hand-over: work stops, then the session is saved, and only then is it let go. */
@@ -121,6 +132,8 @@ export class Lifecycle implements HoldUser, Gated, Running, Sleeper {
         lastHooks.add(over);
         void over.then(() => lastHooks.delete(over));
       }
+      if (this.hold.wasEnded && kind !== "move") this.stored?.finish(loss);
+      else this.journal?.lose(loss);
       this.gate.closeConnections(kind === "end");
     }
     if (this.state !== "gone") this.become(next);
@@ -133,7 +146,7 @@ export class Lifecycle implements HoldUser, Gated, Running, Sleeper {
   used(): void {
     const { settings, context } = this.home;
     if (settings.idleMs !== undefined && this.state !== "paused") this.since = context.runtime.monotonic();
-    if (this.state === "quiescing") this.home.wake(this);
+    if (this.state === "quiescing" || this.state === "gone") this.home.wake(this);
   }
 
   ring(): void {
@@ -142,9 +155,13 @@ export class Lifecycle implements HoldUser, Gated, Running, Sleeper {
     else if (this.state === "paused") this.dropKeepingSave("outage");
     else {
       // If it fails, the session goes on, and is tried again after another `idleMs`.
-      const rested = this.leave({ kind: "idle", letGo: async () => this.isHeld && this.hold.rest() });
+      const rested = this.leave({ kind: "idle", letGo: async () => this.stored?.isNeeded || this.hold.release() });
       void rested.catch(this.home.context.report).then(() => this.used());
     }
+  }
+
+  backlogChanged(): void {
+    if (this.state === "running") this.become("running");
   }
 
   /** The one function that changes the state. */
@@ -155,7 +172,9 @@ export class Lifecycle implements HoldUser, Gated, Running, Sleeper {
       this.saver = undefined;
       this.isDirty = this.home.settings.hooks.onSave !== undefined;
     }
-    this.gate.setMode(state === "running" ? "open" : state === "quiescing" ? "quiescing" : "shut");
+    const open = this.stored?.isBackedUp ? "backedUp" : "open";
+    this.gate.setMode(state === "running" ? open : state === "quiescing" ? "quiescing" : "shut");
+    this.stored?.follow();
     this.setAlarm();
     this.home.changed(this);
   }
@@ -163,6 +182,8 @@ export class Lifecycle implements HoldUser, Gated, Running, Sleeper {
   private async load(): Promise<void> {
     const { due, session, home } = this;
     if (!this.isHeld || this.state !== "loading" || !due) return;
+    if (!this.hasLoaded) this.stored = await Durable.load(home, this);
+    if (!this.isHeld) return;
     this.hold.carryOn();
     try {
       const state = await home.settings.hooks[due]?.(session as Session<undefined>);
@@ -197,12 +218,16 @@ export class Lifecycle implements HoldUser, Gated, Running, Sleeper {
     this.hold.interrupt(ended("the session is being handed over"));
   }
 
-  private async save({ kind, isOff, onUnsaved }: WayOut<unknown>): Promise<void> {
+  private async save(exit: WayOut<unknown>): Promise<void> {
+    const { kind, isOff } = exit;
     const { context, membership, settings } = this.home;
     const grace = Countdown.start(context.runtime, settings.graceMs);
+    const requireHeld = (): void => {
+      if (!this.isHeld) throw membership.term.reason ?? this.hold.term.reason;
+    };
     const attempt = async (): Promise<void> => {
       if (!this.isDirty || isOff?.()) return;
-      if (!this.isHeld) throw membership.term.reason ?? this.hold.term.reason;
+      requireHeld();
       this.saver ??= new Saver(this, this.home);
       this.become("saving");
       await this.saver.attempt(Math.max(SHORTEST_SAVE_MS, grace.remainingMs), () =>
@@ -210,20 +235,21 @@ export class Lifecycle implements HoldUser, Gated, Running, Sleeper {
       );
       this.isDirty = false;
     };
+    const commit = async (): Promise<void> => {
+      if (!this.stored || this.journal?.isSettled) return;
+      requireHeld();
+      this.become("saving");
+      await this.stored.seal(grace.remainingMs);
+    };
     // For an outage, it is enough that the save is remembered.
-    const mayPass = (error: unknown): boolean =>
-      this.state !== "gone" && !isHopeless(error) && !(kind === "outage" && this.saver?.unsent);
-    await (onUnsaved ? retrying(context.runtime, grace, attempt, mayPass) : attempt()).catch((cause: unknown) => {
-      // Before an outage, a failure matters only if the term does end, and is reported then.
-      if (kind === "outage") return;
-      const failure = hookFailure("onSave", this.hold.key, cause);
-      if (!onUnsaved) throw failure;
-      onUnsaved(failure);
-    });
+    const mayPass = (): boolean => this.state !== "gone" && !(kind === "outage" && this.saver?.unsent);
+    const trying = { runtime: context.runtime, key: this.hold.key, exit, grace, mayPass };
+    await tryToSave("onSave", attempt, trying);
+    if (kind !== "outage") await tryToSave("the commit", commit, trying);
   }
 
   private dropKeepingSave(kind: LossKind): void {
-    this.drop(kind, this.isDirty && this.saver ? "unsent" : "gone");
+    this.drop(kind, (this.isDirty && this.saver) || this.journal?.isSettled === false ? "unsent" : "gone");
   }
 
   private async resume(): Promise<void> {
@@ -242,20 +268,13 @@ export class Lifecycle implements HoldUser, Gated, Running, Sleeper {
     this.become("loading");
   }
 
-  /** Outage is no loss: the save that could not be sent is stored before anything else is done with the key. */
+  /** Outage is no loss: what could not be sent is stored before anything else is done with the key. */
   private async storeLastSave(): Promise<void> {
-    const { membership, context, saves } = this.home;
     const failure = await this.saver?.outcome?.catch((error: unknown) => error);
-    const unsent = this.saver?.unsent;
-    const isSuspended = !membership.term.isRunning && membership.isCurrent(this.session.record.owner);
-    if (this.state !== "unsent" || (unsent && isSuspended)) return;
-    const { key, record } = this.session;
-    const refusal = (error: unknown): unknown => (isRefusal(error) ? error : Promise.reject(error));
-    const cause = unsent && (await saves.run(() => this.hold.storeAfterwards(unsent)).then(() => {}, refusal));
-    this.isDirty = unsent ? cause !== undefined && !isDeepStrictEqual({ ...record, ...unsent }, record) : !!failure;
-    const message = `the last save of ${quote(key)} before an outage was lost: somebody else has had the session since`;
-    if (this.isDirty)
-      context.report(unsent ? new TenureError("NOT_OWNER", message, { cause }) : hookFailure("onSave", key, failure));
+    const unsent = { content: this.saver?.unsent, failure: this.isDirty && failure, storage: this.stored };
+    const outcome = this.state === "unsent" ? await storeUnsent(this.home, this.hold, unsent) : "later";
+    if (outcome === "later") return;
+    this.isDirty = outcome === "lost";
     this.drop("outage");
   }
 
@@ -268,7 +287,8 @@ export class Lifecycle implements HoldUser, Gated, Running, Sleeper {
     const waitedMs = this.home.context.runtime.monotonic() - this.since;
     if (this.state === "paused") return outageGraceMs - waitedMs;
     if (this.state !== "running" && this.state !== "loading") return Number.POSITIVE_INFINITY;
-    return this.gate.hasWork || this.gate.hasConnections ? idleMs : idleMs - waitedMs;
+    if (this.gate.hasWork || this.gate.hasConnections) return idleMs;
+    return idleMs <= waitedMs && this.stored?.isNeeded ? NEEDED_MS : idleMs - waitedMs;
   }
 
   private setAlarm(): void {

@@ -2,17 +2,46 @@
 import { hasCode, quote, TenureError } from "../../contract/errors.ts";
 import type { Content } from "../../contract/fields.ts";
 import { parseInput } from "../../contract/parse.ts";
+import type { Countdown } from "../../runtime/countdown.ts";
+import type { Runtime } from "../../runtime/runtime.ts";
 import { withAnySignal } from "../../runtime/signals.ts";
+import { retrying } from "../../runtime/watcher.ts";
+import type { WayOut } from "../handover/runner.ts";
 import type { Hold } from "../holds/hold.ts";
 import type { CallOptions } from "../transport/caller.ts";
 import type { Home } from "./home.ts";
+import { hookFailure } from "./hooks.ts";
 import { scope } from "./scope.ts";
 
 const NOT_SENT = new TenureError("UNAVAILABLE", "not sent yet: it will be stored once Tenure can be reached");
 
 /** Whether a save that failed for this would fail every time. */
-export function isHopeless(error: unknown, depth: number = 3): boolean {
+function isHopeless(error: unknown, depth: number = 3): boolean {
   return hasCode(error, "TOO_LARGE", "INVALID_INPUT") || (depth > 0 && isHopeless((error as Error)?.cause, depth - 1));
+}
+
+interface Trying {
+  runtime: Runtime;
+  key: string;
+  exit: WayOut<unknown>;
+  grace: Countdown;
+  mayPass(): boolean;
+}
+
+/** One step of a save. A session that must go has it tried for the whole grace, and then goes unsaved. Any other stays. */
+export async function tryToSave(
+  name: "onSave" | "the commit",
+  step: () => Promise<void>,
+  trying: Trying,
+): Promise<void> {
+  const { runtime, key, exit, grace } = trying;
+  const mayPass = (error: unknown): boolean => !isHopeless(error) && trying.mayPass();
+  await (exit.onUnsaved ? retrying(runtime, grace, step, mayPass) : step()).catch((cause: unknown) => {
+    // Before an outage, a failure matters only if the term does end, and is reported then.
+    if (exit.kind === "outage") return;
+    if (!exit.onUnsaved) throw hookFailure(name, key, cause);
+    exit.onUnsaved(hookFailure(name, key, cause));
+  });
 }
 
 class Attempt {

@@ -13,9 +13,10 @@ import type { Claim, HoldOptions } from "../holds/holds.ts";
 import { cachedCall } from "../records/cached-call.ts";
 import { ownOptions } from "../transport/caller.ts";
 import type { Directory } from "./directory.ts";
-import type { Gate } from "./gate.ts";
+import type { Gate, Work } from "./gate.ts";
 import type { Session } from "./hooks.ts";
 import { Lifecycle } from "./lifecycle.ts";
+import type { Turn } from "./serial.ts";
 
 /** Longer than a hand-over's grace, and than a dead owner's timeout. */
 export const DEFAULT_WAIT_MS = 15_000;
@@ -32,7 +33,8 @@ const LOOKS_IN_A_ROW = 4;
 export type NewSession = Pick<HoldOptions, "additionalKeys" | "attributes" | "ownerUris" | "sequence"> | boolean;
 
 export interface Seeking {
-  create?: NewSession;
+  /** A function is called only if the session has to be looked for. */
+  create?: NewSession | (() => Promise<NewSession>);
   waitMs?: number;
   signal?: AbortSignal;
 }
@@ -41,6 +43,7 @@ export interface Seeking {
 export interface Admission {
   readonly session: Session;
   readonly gate: Gate;
+  enter(): Work;
 }
 
 /** The work's value, or where the session is. `record` is null if there is none, and `create` was false. */
@@ -77,17 +80,45 @@ export class Seeker {
   /** The session, if it admits work at this moment. It makes no call. */
   ready(key: string): Admission | undefined {
     const member = this.directory.get(key);
-    return member?.gate.admits ? member : undefined;
+    return member?.gate.admits && (this.directory.serial?.isFree(key) ?? true) ? member : undefined;
+  }
+
+  /** Whether the session is on this node, ready or not. */
+  has(key: string): boolean {
+    return this.directory.get(key) !== undefined;
   }
 
   /** Finds the session, or brings it here. `enter` is called in the very turn in which it is seen to admit work. */
   async seek<T>(key: string, seeking: Seeking, enter: (admission: Admission) => T): Promise<RunResult<T>> {
-    const { create = true, waitMs = DEFAULT_WAIT_MS, signal } = seeking;
-    const { directory } = this;
-    const { runtime, caller } = directory.context;
+    const { serial, context } = this.directory;
     const exit = this.waiting.tryEnter();
     if (!exit) throw overloaded();
-    const waited = new Stopwatch(runtime);
+    const waited = new Stopwatch(context.runtime);
+    let turn: Turn | undefined;
+    const admit = (member: Lifecycle): T =>
+      enter({ session: member.session, gate: member.gate, enter: () => member.gate.enter(turn?.share()) });
+    try {
+      if (serial) turn = await serial.take(key, seeking.waitMs ?? DEFAULT_WAIT_MS, seeking.signal);
+      if (turn?.elsewhere) return { here: false, record: turn.elsewhere };
+      const found = await this.find(key, seeking, waited, admit);
+      if (!found.here && found.record) turn?.foundElsewhere(found.record);
+      return found;
+    } finally {
+      turn?.release();
+      exit();
+    }
+  }
+
+  private async find<T>(
+    key: string,
+    seeking: Seeking,
+    waited: Stopwatch,
+    admit: (member: Lifecycle) => T,
+  ): Promise<RunResult<T>> {
+    const { waitMs = DEFAULT_WAIT_MS, signal } = seeking;
+    const { directory } = this;
+    const { runtime, caller } = directory.context;
+    let { create = true } = seeking;
     const deadline = { remainingMs: waitMs };
     const watcher = new Watcher(runtime, { ...backingOff(LONGEST_POLL_MS), deadline, signal });
     let awaited: Lifecycle | undefined;
@@ -95,8 +126,8 @@ export class Seeker {
     let failure: unknown;
 
     const look = async (looksLeft: number = LOOKS_IN_A_ROW): Promise<RunResult<T> | undefined> => {
-      const ready = this.ready(key);
-      if (ready) return { here: true, value: enter(ready) };
+      const ready = directory.get(key);
+      if (ready?.gate.admits) return { here: true, value: admit(ready) };
       // An application that ends a session in `onArrive` would only be asked to load it again.
       if (awaited?.wasTurnedAway) throw new TenureError("UNAVAILABLE", `${quote(key)} was ended as it arrived`);
       const member = directory.get(key);
@@ -110,7 +141,10 @@ export class Seeker {
         awaited = member;
         stopWatching = directory.watch(member, watcher);
       } else if (move) void move.then(() => watcher.wake());
-      else {
+      else if (typeof create === "function") {
+        create = await create();
+        return look(looksLeft);
+      } else {
         // Work that has waited for its session to move is no part of a flood.
         if (!awaited && this.searches.size >= MOST_SEARCHES) throw overloaded();
         const limit = { limitMs: Math.max(SHORTEST_SEARCH_MS, deadline.remainingMs), signal, late: unanswered };
@@ -134,7 +168,6 @@ export class Seeker {
       throw new TenureError("UNAVAILABLE", message, { cause: failure });
     } finally {
       stopWatching?.();
-      exit();
     }
   }
 

@@ -1,7 +1,7 @@
 /** `node.sessions`, as users see it. */
 import * as z from "zod/mini";
 import { quote, TenureError } from "../../contract/errors.ts";
-import { content, id, integer, isObject, key as keyRule, prefix, ttlMs } from "../../contract/fields.ts";
+import { content, flag, id, integer, isObject, key as keyRule, prefix, ttlMs } from "../../contract/fields.ts";
 import { weight } from "../../contract/fleet-fields.ts";
 import { limits } from "../../contract/limits.ts";
 import { parseFields } from "../../contract/parse.ts";
@@ -21,6 +21,8 @@ export interface SessionOptions<State> extends SessionHooks<State> {
   prefix?: string;
   /** How long a record outlasts its last renewal. Default: a session that has stored anything is kept until it is ended. */
   ttlMs?: number;
+  /** One piece of work at a time for each session, in order of arrival. Default: work overlaps wherever it awaits. */
+  serial?: boolean;
   /** After this long with no work and no open socket, a session is saved and dropped. Default: never. */
   idleMs?: number;
   /** How long a hand-over waits for work in flight, and how long a drain tries to save. Default: 10,000. */
@@ -35,7 +37,7 @@ export interface SessionOptions<State> extends SessionHooks<State> {
 export interface RunOptions {
   /** What the session starts with if it does not exist, or `false` not to create it. Default: it is created, empty. */
   create?: NewSession;
-  /** How long to wait for a session that is moving, or for an outage to end. Default: 15,000. */
+  /** How long to wait for a session that is moving or is serial and busy, or for an outage to end. Default: 15,000. */
   waitMs?: number;
   /** Ends the wait. It does not stop work that has begun. */
   signal?: AbortSignal;
@@ -49,7 +51,7 @@ export interface Sessions<State = unknown> {
   readonly size: number;
   /**
    * Does the work if the session is this node's, or can be. A hand-over waits for the work. If the session is lost
-   * first, or its grace runs out, this rejects, since the work may be in no save. Work is not serialised.
+   * first, or its grace runs out, this rejects, since the work may be in no save. The result waits until its changes are stored.
    *
    * @example
    * const result = await rooms.run(key, (session) => session.state.handle(message));
@@ -66,7 +68,7 @@ export interface Entrance {
   readonly prefix: string;
   readonly graceMs: number;
   readonly heartbeatTimeoutMs: number;
-  readonly seeker: Pick<Seeker, "ready" | "seek">;
+  readonly seeker: Pick<Seeker, "ready" | "has" | "seek">;
 }
 
 /** The method of a `Sessions` that gives its `Entrance`. */
@@ -81,6 +83,8 @@ const sessionOptions = z.object({
   onSave: hook,
   onLost: hook,
   onResume: hook,
+  onTimer: hook,
+  serial: z._default(flag, false),
   prefix: z._default(prefix, ""),
   ttlMs: z.optional(ttlMs),
   idleMs: z.optional(durationMs),
@@ -108,7 +112,11 @@ export function settingsOf(
   taken: readonly string[],
   heartbeatTimeoutMs: number,
 ): Settings {
-  const { prefix, ttlMs, idleMs, graceMs, outageGraceMs, rebalance } = parseFields("sessions", sessionOptions, given);
+  const { prefix, ttlMs, serial, idleMs, graceMs, outageGraceMs, rebalance } = parseFields(
+    "sessions",
+    sessionOptions,
+    given,
+  );
   const refuse = (message: string): TenureError => new TenureError("INVALID_INPUT", message);
   const rival = taken.find((other) => other.startsWith(prefix) || prefix.startsWith(other));
   if (rival !== undefined)
@@ -123,17 +131,21 @@ export function settingsOf(
     : undefined;
   const life = { ttlMs, keep: ttlMs === undefined };
   const hooks = given as SessionHooks<unknown>;
-  return { hooks, prefix, life, idleMs, graceMs, outageGraceMs, rebalance: balancing as Settings["rebalance"] };
+  return { hooks, prefix, life, serial, idleMs, graceMs, outageGraceMs, rebalance: balancing as Settings["rebalance"] };
 }
 
-async function perform<T>({ session, gate }: Admission, job: (session: Session) => T | Promise<T>): Promise<T> {
-  const work = gate.enter();
+async function perform<T>(admission: Admission, job: (session: Session) => T | Promise<T>): Promise<T> {
+  const { session, gate } = admission;
+  const work = admission.enter();
   try {
     const value = await work.run(() => job(session));
     if (!work.isCut) return value;
     throw new TenureError("OUTCOME_UNKNOWN", `${quote(session.key)} was lost or handed over before the work finished`);
   } finally {
+    const wasCut = !work.isInFlight;
     work.finish();
+    // Stored before sent: an error can show what the work saw, as well as a value can.
+    if (!wasCut && gate.session.journal?.isOwing) await gate.session.journal.owedStored();
   }
 }
 

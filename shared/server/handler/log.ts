@@ -52,7 +52,10 @@ export function createLog(functionName: FunctionName, logLevel?: LogLevel): Log 
 function write(logger: Logger, serviceEvent: ServiceEvent, context: object): void {
   if (serviceEvent.event !== "failed") {
     const { event, ...fields } = serviceEvent;
-    logger[event === "race lost" ? "debug" : "info"](event, { ...context, ...fields });
+    logger[event === "race lost" ? "debug" : event === "part missing" ? "error" : "info"](event, {
+      ...context,
+      ...fields,
+    });
     return;
   }
   const { error } = serviceEvent;

@@ -12,6 +12,8 @@ export const countNames = [
   "UnknownOutcomes",
   "Unavailable",
   "InternalErrors",
+  "Wakings",
+  "MissingParts",
 ] as const;
 export type CountName = (typeof countNames)[number];
 

@@ -28,7 +28,9 @@ const countsByCode: Partial<Record<ErrorCode, CountName>> = {
 function countFor(event: ServiceEvent): CountName | undefined {
   switch (event.event) {
     case "owner changed":
-      return event.how === "adopted" ? "Adoptions" : undefined;
+      return event.how === "adopted" ? "Adoptions" : event.how === "woken" ? "Wakings" : undefined;
+    case "part missing":
+      return "MissingParts";
     case "node fenced":
       return "Fences";
     case "heartbeat missed":

@@ -20,42 +20,56 @@ export interface Batch<Result> {
   run(primaryKey: string, seen: Seen<RecordItem>): Promise<Result>;
 }
 
-/** Reads the records in one request, and then runs each key by itself. A key that is given twice is run once. */
+/** In one request. A key that is given twice is read once. */
+export async function readRecords(call: Call, primaryKeys: readonly string[]): Promise<Map<string, Seen<RecordItem>>> {
+  const distinct = [...new Set(primaryKeys)];
+  const pks = distinct.map((primaryKey) => recordKey(primaryKey).pk);
+  const read = new Map<string, Seen<RecordItem>>();
+  for await (const item of call.records.getEach<RecordItem>(call.deadline, pks))
+    read.set(distinct[read.size] as string, { item });
+  return read;
+}
+
+/** Each succeeds or fails alone. */
+export async function runEach<Entry extends { primaryKey: string }, Result extends WithRecord>(
+  call: Call,
+  entries: readonly Entry[],
+  concurrency: number,
+  run: (entry: Entry) => Promise<Result>,
+): Promise<KeyResult<Result>[]> {
+  const errors: unknown[] = [];
+  const results = await mapConcurrently(entries, concurrency, async (entry): Promise<KeyResult<Result>> => {
+    const { primaryKey } = entry;
+    try {
+      return { primaryKey, ...(await run(entry)) };
+    } catch (error) {
+      errors.push(error);
+      return { primaryKey, error: wireErrorOf(error) };
+    }
+  });
+  // Honest outcome: the whole call is refused only if no key of it was ever applied.
+  for (const code of ["NODE_FENCED", "UNAVAILABLE"] as const) {
+    if (errors.length > 0 && errors.filter((error) => hasCode(error, code)).length === entries.length) throw errors[0];
+  }
+  for (const error of new Set(errors)) call.report({ event: "failed", error });
+  const budget = new ReplyBudget();
+  return results.map((result) => (budget.take(result) ? result : withoutRecord(result)));
+}
+
+/** Reads the records, and then runs each key by itself. A key that is given twice is run once. */
 export async function runBatch<Result extends WithRecord>(
   call: Call,
   primaryKeys: readonly string[],
   { prepare, run }: Batch<Result>,
 ): Promise<KeyResult<Result>[]> {
-  const distinct = [...new Set(primaryKeys)];
-  const pks = distinct.map((primaryKey) => recordKey(primaryKey).pk);
-  const read: [string, RecordItem | undefined][] = [];
-  for await (const item of call.records.getEach<RecordItem>(call.deadline, pks)) {
-    read.push([distinct[read.length] as string, item]);
-  }
-
-  await prepare(read.flatMap(([, item]) => ifLive(item, call.now()) ?? [])).catch(() => {});
-
-  const results = new Map<string, KeyResult<Result>>();
-  const errors: unknown[] = [];
-  await mapConcurrently(read, CONCURRENT_KEYS, async ([primaryKey, item]) => {
-    try {
-      results.set(primaryKey, { primaryKey, ...(await run(primaryKey, { item })) });
-    } catch (error) {
-      errors.push(error);
-      results.set(primaryKey, { primaryKey, error: wireErrorOf(error) });
-    }
-  });
-  // Honest outcome: the whole call is refused only if no key of it was ever applied.
-  for (const code of ["NODE_FENCED", "UNAVAILABLE"] as const) {
-    if (errors.length > 0 && errors.filter((error) => hasCode(error, code)).length === read.length) throw errors[0];
-  }
-  for (const error of new Set(errors)) call.report({ event: "failed", error });
-
+  const read = [...(await readRecords(call, primaryKeys))].map(([primaryKey, seen]) => ({ primaryKey, seen }));
+  await prepare(read.flatMap(({ seen }) => ifLive(seen.item, call.now()) ?? [])).catch(() => {});
+  const results = await runEach(call, read, CONCURRENT_KEYS, ({ primaryKey, seen }) => run(primaryKey, seen));
+  if (results.length === primaryKeys.length) return results;
   const budget = new ReplyBudget();
-  return primaryKeys.map((primaryKey) => {
-    const result = results.get(primaryKey) as KeyResult<Result>;
-    return budget.take(result) ? result : withoutRecord(result);
-  });
+  return primaryKeys
+    .flatMap((key) => results.find(({ primaryKey }) => primaryKey === key) ?? [])
+    .map((result) => (budget.take(result) ? result : withoutRecord(result)));
 }
 
 function withoutRecord<Result extends WithRecord>(result: KeyResult<Result>): KeyResult<Result> {

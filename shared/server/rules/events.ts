@@ -4,7 +4,7 @@ import type { NodeRef } from "../../contract/shapes.ts";
 export type ServiceEvent =
   | {
       event: "owner changed";
-      how: "created" | "stored" | "adopted" | "transferred" | "deleted";
+      how: "created" | "stored" | "adopted" | "transferred" | "woken" | "deleted";
       primaryKey: string;
       /** Left out if there was no owner, and for a store, which does not learn whom it overrides. */
       from?: NodeRef;
@@ -20,6 +20,7 @@ export type ServiceEvent =
       holder?: string;
     }
   | { event: "race lost"; primaryKey: string }
+  | { event: "part missing"; primaryKey: string; run: string }
   | { event: "failed"; error: unknown };
 
 export type Report = (event: ServiceEvent) => void;

@@ -2,8 +2,8 @@ import { HOUR_MS } from "../../contract/limits.ts";
 import { above, type Condition, not } from "./expression.ts";
 
 /** An item has the lowest format that can hold it, so that a rollback refuses only what it would damage. */
-export const formats = { plain: 1, keptOrIdle: 2 } as const;
-const LATEST_FORMAT = formats.keptOrIdle;
+export const formats = { plain: 1, session: 2 } as const;
+const LATEST_FORMAT = formats.session;
 
 export interface Key {
   pk: string;
@@ -30,7 +30,7 @@ export function purgeAfter(unusedFrom: number): number {
 export const hasKnownFormat: Condition = not(above("v", LATEST_FORMAT));
 
 export function opened<Stored extends Item>(item: Record<string, unknown>): Stored {
-  if (item.v !== formats.plain && item.v !== formats.keptOrIdle)
+  if (item.v !== formats.plain && item.v !== formats.session)
     throw new Error(`an item has format ${item.v}; this release reads up to ${LATEST_FORMAT}`);
   return item as unknown as Stored;
 }

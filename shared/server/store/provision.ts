@@ -3,9 +3,11 @@ import {
   CreateTableCommand,
   type CreateTableInput,
   DeleteTableCommand,
+  DescribeTableCommand,
   DescribeTimeToLiveCommand,
   DynamoDBClient,
   type KeySchemaElement,
+  UpdateTableCommand,
   UpdateTimeToLiveCommand,
   waitUntilTableExists,
   waitUntilTableNotExists,
@@ -26,11 +28,13 @@ const patience = { maxAttempts: 3, requestHandler: { requestTimeout: 5000, throw
 /** In seconds. A local engine is ready within milliseconds, and DynamoDB within a minute. */
 const polling = { minDelay: 0.02, maxDelay: 1, maxWaitTime: 60 };
 
-/** Creates the tables that are missing, and returns once all are active. Any number of callers may race. */
+/** Creates the tables and indexes that are missing, and returns once all are active. Any number of callers may race. */
 export function createTables(connection: Connection, names: TableNames): Promise<void> {
   return forEachTable(connection, names, async (client, TableName, definition) => {
-    await client.send(new CreateTableCommand(inputFor(TableName, definition))).catch(ignore("ResourceInUseException"));
+    const wanted = inputFor(TableName, definition);
+    await client.send(new CreateTableCommand(wanted)).catch(ignore("ResourceInUseException"));
     await waitUntilTableExists({ client, ...polling }, { TableName }).catch(stuck(TableName, "become active"));
+    await addIndexes(client, wanted);
     await enableTtl(client, TableName);
   });
 }
@@ -57,7 +61,18 @@ async function forEachTable(
   }
 }
 
-function inputFor(TableName: string, definition: TableDefinition): CreateTableInput {
+/** For a table that an earlier release made. */
+async function addIndexes(client: DynamoDBClient, wanted: CreateTableInput): Promise<void> {
+  const { TableName, AttributeDefinitions, GlobalSecondaryIndexes = [] } = wanted;
+  const { Table } = await client.send(new DescribeTableCommand({ TableName }));
+  for (const Create of GlobalSecondaryIndexes) {
+    if (Table?.GlobalSecondaryIndexes?.some(({ IndexName }) => IndexName === Create.IndexName)) continue;
+    const update = { TableName, AttributeDefinitions, GlobalSecondaryIndexUpdates: [{ Create }] };
+    await client.send(new UpdateTableCommand(update)).catch(ignore("ResourceInUseException"));
+  }
+}
+
+export function inputFor(TableName: string, definition: TableDefinition): CreateTableInput {
   const keys = [definition, ...definition.indexes].flatMap(keySchemaOf);
   const attributeNames = new Set(keys.map((key) => key.AttributeName));
   const indexes = definition.indexes.map((index) => ({

@@ -2,13 +2,28 @@
 import { NEVER } from "../../contract/limits.ts";
 import { type NodeRef, type OwnershipRecord, refOf } from "../../contract/shapes.ts";
 import { chunksOf } from "../../runtime/concurrency.ts";
+import type { DueEntry } from "./due-index.ts";
 import type { Item, Key } from "./item.ts";
+import type { NameEntry } from "./name-index.ts";
 import type { OwnerEntry } from "./owner-index.ts";
 
 const PREFIX = "r#";
 
+/** What a commit writes. A record has all of these, or none, apart from `dueAt`. */
+export interface StorageAttributes {
+  version?: number;
+  runs?: string;
+  tail?: Uint8Array;
+  nextRun?: string;
+  bytes?: number;
+  /** The time of its earliest timer. */
+  dueAt?: number;
+  /** The lowest format that the item may have, for writes that do not read it first. */
+  leastV?: number;
+}
+
 /** A tombstone has `revision`, `previous` and its history, and nothing else of these. */
-export interface RecordItem extends Item, OwnerEntry {
+export interface RecordItem extends Item, OwnerEntry, NameEntry, DueEntry, StorageAttributes {
   revision: number;
   sequence?: number;
   updatedAt?: number;
@@ -35,6 +50,8 @@ export interface RecordItem extends Item, OwnerEntry {
   linksUntil?: number;
   /** The set of links that was dropped last. The write that drops a set learns its name from here. */
   dropped?: string;
+  /** In a tombstone: the runs that the record had. */
+  freed?: string;
 }
 
 export type LiveRecordItem = RecordItem & Required<Pick<RecordItem, "sequence" | "updatedAt" | "expiresAt">>;
@@ -43,7 +60,11 @@ export function recordKey(primaryKey: string): Key {
   return { pk: `${PREFIX}${primaryKey}` };
 }
 
-export function primaryKeyOf(item: RecordItem): string {
+export function isRecord({ pk }: Key): boolean {
+  return pk.startsWith(PREFIX);
+}
+
+export function primaryKeyOf(item: Key): string {
   return item.pk.slice(PREFIX.length);
 }
 
@@ -73,6 +94,7 @@ export function recordOf(stored: RecordItem): OwnershipRecord {
     expiresAt: item.expiresAt,
     ...(stored.idle && { idle: true }),
     ...(item.expiresAt === NEVER && { kept: true }),
+    ...(stored.version !== undefined && { storage: { bytes: item.bytes, dueAt: stored.dueAt } }),
   };
 }
 

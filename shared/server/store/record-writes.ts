@@ -15,13 +15,17 @@ import {
   plus,
   REMOVE,
   storedOr,
+  together,
   type Write,
 } from "./expression.ts";
 import { formats, purgeAfter } from "./item.ts";
+import { keptEntry } from "./kept-index.ts";
+import { noNameEntry } from "./name-index.ts";
 import { noChanges, notingChange, notingDisplaced } from "./owner-changes.ts";
 import { noOwnerEntry, ownerEntry } from "./owner-index.ts";
-import { flatAttributes, type RecordItem } from "./record-item.ts";
+import { flatAttributes, primaryKeyOf, type RecordItem } from "./record-item.ts";
 import { hasRevision, nextRevision } from "./revision.ts";
+import { hasNoExpiredStorage, listingTimers, noStorage } from "./storage-writes.ts";
 
 type RecordWrite = Write<RecordItem>;
 
@@ -87,14 +91,15 @@ function isLiveAndMeets(now: number, { node, expectedSequence, expectedRevision 
   return all(isLive(now), isOwnedBy(node), hasSequence(expectedSequence), hasRevision(expectedRevision));
 }
 
-function expiring(expiresAt: number | undefined): Changes<RecordItem> {
-  return expiresAt === undefined ? {} : { expiresAt, ttl: expiresAt === NEVER ? REMOVE : purgeAfter(expiresAt) };
+function expiring(at: Moment, expiresAt: number | undefined): Changes<RecordItem> {
+  if (expiresAt === NEVER) return { expiresAt, ttl: REMOVE, ...keptEntry(primaryKeyOf(at)) };
+  return expiresAt === undefined ? {} : { expiresAt, ttl: purgeAfter(expiresAt), ...noNameEntry };
 }
 
-/** An older function would give a kept record an expiry, and would wake an idle one without listing it again. */
+/** An older function would give a kept record an expiry, wake an idle one without listing it again, and give storage to a new one. */
 function formatFor(expiresAt: number | undefined, idle: boolean | undefined): Changes<RecordItem> {
-  if (expiresAt === NEVER || idle) return { v: formats.keptOrIdle };
-  return { v: idle === undefined ? storedOr("v", formats.plain) : formats.plain };
+  if (expiresAt === NEVER || idle) return { v: formats.session };
+  return { v: storedOr(idle === undefined ? "v" : "leastV", formats.plain) };
 }
 
 /** An idle record has nothing to fail over, so it is not listed under its owner. */
@@ -134,7 +139,7 @@ function wholeRecord(at: Moment, content: Content, expiresAt: number, owner?: Ne
     idle: REMOVE,
     uris: content.ownerUris ?? owner?.uris ?? [],
     attrs: flatAttributes(content.attributes ?? {}),
-    ...expiring(expiresAt),
+    ...expiring(at, expiresAt),
     ...formatFor(expiresAt, false),
     ...revised(at.now),
   };
@@ -144,7 +149,14 @@ function wholeRecord(at: Moment, content: Content, expiresAt: number, owner?: Ne
 export function creating(at: Moment, content: Content, expiresAt: number, owner?: NewOwner): RecordWrite {
   return {
     condition: not(isLive(at.now)),
-    changes: { ...wholeRecord(at, content, expiresAt, owner), ...noChanges, sequence: content.sequence ?? 1 },
+    changes: {
+      ...wholeRecord(at, content, expiresAt, owner),
+      ...noChanges,
+      ...noStorage,
+      freed: REMOVE,
+      v: expiresAt === NEVER ? formats.session : formats.plain,
+      sequence: content.sequence ?? 1,
+    },
   };
 }
 
@@ -156,26 +168,28 @@ export function replacing(
   owner?: NewOwner,
   seen?: RecordItem,
 ): RecordWrite {
-  return {
-    condition: content.sequence === undefined ? any(isLive(at.now), missing("sequence")) : undefined,
+  return together(listingTimers(at, seen, owner?.node.cluster, false), {
+    condition: content.sequence === undefined ? any(isLive(at.now), missing("sequence")) : hasNoExpiredStorage(at.now),
     changes: {
       ...(seen?.owner ? notingChange(seen, at.now, owner?.node, "overridden") : notingDisplaced(at.now)),
       ...wholeRecord(at, content, expiresAt, owner),
       sequence: content.sequence ?? plus(storedOr("sequence", 0), 1),
     },
-  };
+  });
 }
 
-/** An owner that writes a record is using it, unless it says otherwise. `owner` is needed for a write that wakes it. */
+/** An owner that writes a record is using it, unless it says otherwise. With no `node`, waking it needs the item. */
 export function updating(
-  { pk, now }: Moment,
+  at: Moment,
   update: Content & Conditions & { from?: Sender; idle?: boolean },
   expiresAt: number,
-  owner: NodeRef | undefined,
+  seen: RecordItem | undefined,
 ): RecordWrite {
+  const { pk, now } = at;
   const { node, idle = node && false } = update;
+  const owner = node ?? seen?.owner;
   const turn = turnOf(node, update.from);
-  return {
+  const write: RecordWrite = {
     condition: isLiveAndMeets(now, update),
     changes: {
       owner: node && turn !== undefined ? ownerAt(node, turn) : undefined,
@@ -185,9 +199,18 @@ export function updating(
       uris: update.ownerUris,
       attrs: update.attributes && flatAttributes(update.attributes),
       sequence: update.sequence ?? plus(storedOr("sequence", 0), 1),
-      ...expiring(expiresAt),
+      ...expiring(at, expiresAt),
       ...revised(now),
     },
+  };
+  return idle ? together(write, listingTimers(at, seen, owner?.cluster, true)) : write;
+}
+
+/** Kept: for a session's first commit. The rest of the record stays as it is. */
+export function keeping(at: Moment, token: number): RecordWrite {
+  return {
+    condition: all(isLive(at.now), hasToken(token)),
+    changes: { ...expiring(at, NEVER), v: formats.session, ...revised(at.now) },
   };
 }
 
@@ -199,19 +222,22 @@ export function handingOver(
   expiresAt?: number,
 ): RecordWrite {
   const { revision } = item;
-  return {
+  const isIdle = item.idle === true && owner.why !== "woken";
+  const write: RecordWrite = {
     condition: isLiveAndMeets(at.now, { expectedRevision: revision }),
     changes: {
       previous: storedOr("owner", null),
       ...notingChange(item, at.now, owner.node, owner.why),
-      ...ownedBy(at, owner, item.idle),
-      ...formatFor(expiresAt ?? item.expiresAt, item.idle === true),
+      ...ownedBy(at, owner, isIdle),
+      ...formatFor(expiresAt ?? item.expiresAt, isIdle),
+      idle: isIdle || REMOVE,
       uris: owner.uris,
       sequence: plus(storedOr("sequence", 0), 1),
-      ...expiring(expiresAt),
+      ...expiring(at, expiresAt),
       ...revised(at.now),
     },
   };
+  return owner.why === "woken" ? together(write, listingTimers(at, item, owner.node.cluster, false)) : write;
 }
 
 /** Rising tokens: the tombstone carries the revision on, and the history with it. */
@@ -220,6 +246,9 @@ export function deleting(now: number, conditions: Conditions): RecordWrite {
     condition: isLiveAndMeets(now, conditions),
     changes: {
       previous: storedOr("owner", null),
+      freed: storedOr("runs", ""),
+      ...noStorage,
+      ...noNameEntry,
       ...unowned,
       ...noChanges,
       idle: REMOVE,

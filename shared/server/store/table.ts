@@ -131,7 +131,7 @@ export class Table {
     return attempt.item ? { status: attempt.status, item: opened<Stored>(attempt.item) } : { status: "refused" };
   }
 
-  putAll(deadline: Deadline, items: readonly Omit<Item, "v">[]): Promise<void> {
+  putAll(deadline: Deadline, items: readonly Key[]): Promise<void> {
     return this.writeAll(
       deadline,
       items.map((item) => ({ PutRequest: { Item: marshall({ ...item, v: formats.plain }) } })),

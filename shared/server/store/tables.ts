@@ -18,11 +18,12 @@ export const TTL_ATTRIBUTE = "ttl";
 
 export const byAdditionalKey = { name: "byAdditionalKey", partitionKey: "linkPk", sortKey: "linkSk" } as const;
 export const byOwner = { name: "byOwner", partitionKey: "ownerPk", sortKey: "ownerSk" } as const;
+export const byDueTime = { name: "byDueTime", partitionKey: "duePk", sortKey: "dueSk" } as const;
 
 export type TableRole = "records" | "heartbeats";
 export type TableNames = Record<TableRole, string>;
 
 export const tableDefinitions: Record<TableRole, TableDefinition> = {
-  records: { partitionKey: "pk", indexes: [byAdditionalKey, byOwner] },
+  records: { partitionKey: "pk", indexes: [byAdditionalKey, byOwner, byDueTime] },
   heartbeats: { partitionKey: "pk", sortKey: "sk", indexes: [] },
 };

@@ -15,6 +15,7 @@ import {
   updating,
 } from "../../store/record-writes.ts";
 import { hasRevision } from "../../store/revision.ts";
+import { runsIn } from "../../store/storage-writes.ts";
 import type { Call, Rule } from "../call.ts";
 import { commit, commitWrite, needing, type Seen } from "../commit.ts";
 import { requireCaller } from "../nodes/liveness.ts";
@@ -22,6 +23,7 @@ import { forGood, type Life, lasting, renewed } from "./life.ts";
 import { withLinks, withoutLinks } from "./linking.ts";
 import { readRecord } from "./lookups.ts";
 import { asOwner, proposeCreate, reportOwner, requireRecord, writtenRecord } from "./ownership.ts";
+import { retireRuns } from "./retiring.ts";
 import { isOverride, mustTell, newSubject, requireInTurn, subjectOf, tell, tellGiven, tellTaken } from "./telling.ts";
 
 type Whole = ValidInput<"createRecord" | "storeRecord">;
@@ -113,7 +115,7 @@ export const updateRecord: Rule<"updateRecord"> = async (call, input) => {
       const told = await updateCondition(call, input, item, life(call.now()).expiresAt);
       const condition = all(told, wakesForOwner ? hasToken(item?.token) : undefined);
       const proposal = await withLinks(call, { primaryKey, keys, life, seen }, (now, expiresAt) =>
-        provided(condition, updating({ pk: key.pk, now }, input, expiresAt, input.node ?? item?.owner)),
+        provided(condition, updating({ pk: key.pk, now }, input, expiresAt, item)),
       );
       return needing(input.expectedRevision, proposal);
     },
@@ -138,5 +140,7 @@ export const deleteRecord: Rule<"deleteRecord"> = async (call, input) => {
   });
   if (!done.applied) return { deleted: false };
   reportOwner(call, "deleted", input.primaryKey, done);
+  const freed = runsIn(done.item.freed).map(({ id }) => id);
+  await retireRuns(call, input.primaryKey, freed, done.item);
   return { deleted: true, revision: done.item.revision - done.laterWrites };
 };
