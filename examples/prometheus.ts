@@ -49,19 +49,23 @@ subscribe("tenure.state", (message) => {
 
 const tenure = connect();
 const [a, b] = [await tenure.join({ nodeId: "a" }), await tenure.join({ nodeId: "b" })];
-const rooms = a.sessions();
-await rooms.run("room-1", () => {});
-await rooms.handOver("room-1", "b");
+const [onA, onB] = [a.sessions(), b.sessions()];
+await b.uncordon(); // Resolves once its peers can see that it takes sessions.
+await onA.run("room-1", () => {});
+await onA.handOver("room-1", "b");
+await onB.run("room-1", () => {});
 await Promise.all([a.leave(), b.leave()]);
 await tenure.close();
 
 // Serve `await register.metrics()` at /metrics.
 const lines = (await register.metrics()).split("\n");
-console.log(lines.filter((line) => /_count.*(joinCluster|moved)|"session"/.test(line)).join("\n"));
+console.log(lines.filter((line) => /_count.*(joinCluster|reason="moved")|"session"/.test(line)).join("\n"));
 
 // Prints:
 // tenure_call_seconds_count{operation="joinCluster",code="OK"} 2
 // tenure_handover_seconds_count{reason="moved",moved="true"} 1
-// tenure_states_total{kind="session",state="loading"} 1
-// tenure_states_total{kind="session",state="running"} 1
-// tenure_states_total{kind="session",state="gone"} 1
+// tenure_states_total{kind="session",state="loading"} 2
+// tenure_states_total{kind="session",state="running"} 2
+// tenure_states_total{kind="session",state="quiescing"} 2
+// tenure_states_total{kind="session",state="moving"} 2
+// tenure_states_total{kind="session",state="gone"} 2
