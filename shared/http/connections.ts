@@ -70,7 +70,7 @@ export class Connections {
     const create = Reflect.get(agent, "createConnection") as (...given: unknown[]) => Duplex;
     // Node sends a head that has `Expect` in the socket's default encoding, and UTF-8 would change its bytes.
     const createConnection = (...given: unknown[]): Duplex =>
-      readingToTheEnd(create.apply(agent, given)).setDefaultEncoding("utf8");
+      readingToTheEnd(create.apply(agent, given)).setDefaultEncoding("latin1");
     Object.assign(agent, { createConnection });
     this.agents.set(protocol, agent);
     return agent;

@@ -1,4 +1,5 @@
 import type { ClientRequest, IncomingMessage, InformationEvent, OutgoingMessage, ServerResponse } from "node:http";
+import type { Http2Stream } from "node:http2";
 import { Forward, type Forwarding } from "./forward.ts";
 import { endToEnd, forwarding, hasBody, isChunked, pairsOf, rawHead } from "./headers.ts";
 import { onceOver } from "./sockets.ts";
@@ -9,6 +10,11 @@ const BODILESS_METHODS = ["GET", "HEAD", "DELETE", "OPTIONS", "TRACE"];
 /** Pairs keep their order and case, but a reply over HTTP/2 takes only an object. */
 function trailersFor(to: OutgoingMessage, from: IncomingMessage): Parameters<OutgoingMessage["addTrailers"]>[0] {
   return "stream" in to ? from.trailersDistinct : pairsOf(from.rawTrailers);
+}
+
+/** Node answers an expectation by itself, unless the application listens for it. */
+function hasToldToContinue(response: ServerResponse & { _sent100?: boolean; stream?: Http2Stream }): boolean {
+  return response._sent100 ?? response.stream?.sentInfoHeaders?.some((each) => each[":status"] === 100) ?? false;
 }
 
 /** Streams a body, and then its trailers. The head goes at once, even if the body is slow to begin. */
@@ -30,12 +36,12 @@ function stream(from: IncomingMessage, to: OutgoingMessage): void {
 export class Relay extends Forward {
   constructor(
     given: Forwarding,
-    private readonly response: ServerResponse & { _sent100?: boolean },
+    private readonly response: ServerResponse,
   ) {
     super(given);
     const { request, route } = given;
-    // Node answers an expectation by itself, unless the application listens for it.
-    const headers = endToEnd(request, isChunked(request) && "chunked", response._sent100 ? "expect" : undefined);
+    const answered = hasToldToContinue(response) ? "expect" : undefined;
+    const headers = endToEnd(request, isChunked(request) && "chunked", answered);
     const isFramed = (request.headers["content-length"] ?? request.headers["transfer-encoding"]) !== undefined;
     if (!isFramed && hasBody(request)) headers.push("transfer-encoding", "chunked");
     else if (!isFramed && !BODILESS_METHODS.includes(request.method ?? "")) headers.push("content-length", "0");
