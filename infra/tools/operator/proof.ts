@@ -183,6 +183,8 @@ export class Proof {
     await calls.call("releaseTicket", { ...named, ticketId: "first", inDoubt: true });
     await requireRefusal(renew("first"), "LEASE_LOST");
     insist((await renew("second")).ticket.granted, "a waiter was not served");
+    const { tickets } = await calls.call("renewTickets", { ...named, ticketIds: ["first", "second"], ttlMs: 120_000 });
+    insist(tickets[0] === null && tickets[1]?.granted, "a renewal of two tickets did not keep just the live one");
     const isListed = async (): Promise<boolean> => {
       const page = { cluster: CHECK_CLUSTER, prefix: named.name, limit: 1 };
       const { cursor } = await calls.call("listLeases", page);
