@@ -3,7 +3,7 @@ import { inspect } from "node:util";
 import { describe, expect } from "vitest";
 import { sleep } from "../../shared/runtime/runtime.ts";
 import { bothTransports, type Fleet, httpTest, SKEW_MS, TIMEOUT_MS, times } from "../support/fleet.ts";
-import { always, loseReply, throttle } from "../support/wire.ts";
+import { always, loseReply, loseRequest, throttle } from "../support/wire.ts";
 
 const name = "job";
 const fair = true;

@@ -1,6 +1,6 @@
 import { describe, expect } from "vitest";
 import { bothTransports, HOUR_MS, SKEW_MS, TIMEOUT_MS, tally, times } from "../support/fleet.ts";
-import { always, throttle } from "../support/wire.ts";
+import { always, loseRequest, throttle } from "../support/wire.ts";
 
 bothTransports((test) => {
   describe("on the client", () => {

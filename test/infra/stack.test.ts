@@ -90,7 +90,15 @@ describe("functions", () => {
         ...on(`<${HEARTBEATS}.Arn>`, "GetItem", "UpdateItem", "Query", "BatchWriteItem"),
       ],
     },
-    nodes: { timeout: 8, tables: on(`<${HEARTBEATS}.Arn>`, "GetItem", "UpdateItem", "Query") },
+    nodes: {
+      timeout: 8,
+      tables: [
+        // It only reads there, to see whether a node that leaves has left anything.
+        ...on(`<${RECORDS}.Arn>`, "BatchGetItem"),
+        ...on(`<${RECORDS}.Arn>/index/byOwner`, "Query"),
+        ...on(`<${HEARTBEATS}.Arn>`, "GetItem", "UpdateItem", "Query"),
+      ],
+    },
     leases: {
       timeout: 23,
       tables: [
@@ -185,7 +193,8 @@ describe("the HTTP API", () => {
     expect(stage().Properties.RouteSettings).toMatchObject({
       "POST /v1/heartbeat": { ThrottlingRateLimit: 1000, ThrottlingBurstLimit: 500 },
       "POST /v1/askNode": { ThrottlingRateLimit: 18, ThrottlingBurstLimit: 9 },
-      "POST /v1/checkTicket": { ThrottlingRateLimit: 245, ThrottlingBurstLimit: 123 },
+      "POST /v1/checkTicket": { ThrottlingRateLimit: 140, ThrottlingBurstLimit: 70 },
+      "POST /v1/renewTickets": { ThrottlingRateLimit: 105, ThrottlingBurstLimit: 53 },
     });
     const route = all("AWS::ApiGatewayV2::Route").find((each) => each.Properties.RouteKey === "POST /v1/heartbeat");
     expect(stage().DependsOn).toContain(route.id);
