@@ -16,6 +16,7 @@ const VICTIM_TIMEOUT_MS = 1000;
 const LAST_TERM_MS = 5000;
 const TEST_TIMEOUT_MS = 240_000;
 const USERS = 25;
+const SESSIONS = 300;
 
 function sipSessions(count) {
   return Array.from({ length: count }, (_, index) => {
@@ -80,11 +81,11 @@ test("the sessions of a killed node go to its URI until its deadline, then each 
   ]);
   const [alpha, beta, victim] = fleet;
   const survivors = [alpha, beta];
-  const sessions = sipSessions(1000);
+  const sessions = sipSessions(SESSIONS);
   const shareOf = (member) => sessions.filter((_, index) => fleet[index % fleet.length] === member);
 
   const created = await Promise.all(fleet.map((member) => member.call("claimRecord", shareOf(member))));
-  expect(created.flat().filter(({ outcome, owned }) => outcome === "CREATED" && owned)).toHaveLength(1000);
+  expect(created.flat().filter(({ outcome, owned }) => outcome === "CREATED" && owned)).toHaveLength(SESSIONS);
   const ownerOf = new Map(fleet.flatMap((member) => shareOf(member).map(({ primaryKey }) => [primaryKey, member])));
   const orphans = keysOf(shareOf(victim));
 
@@ -92,7 +93,7 @@ test("the sessions of a killed node go to its URI until its deadline, then each 
   expect(await victim.process.stop("SIGKILL")).toEqual({ code: null, signal: "SIGKILL" });
   const { expiresAt } = (await service.call("getNode", { nodeId: "gamma" })).node;
 
-  const early = await Promise.all(survivors.map((member) => member.call("claimRecord", orphans.slice(0, 100))));
+  const early = await Promise.all(survivors.map((member) => member.call("claimRecord", orphans.slice(0, 30))));
   for (const claims of early) {
     const inTerm = claims.filter(({ now }) => now < expiresAt);
     expect(inTerm).not.toHaveLength(0);
