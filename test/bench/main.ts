@@ -4,7 +4,7 @@ import { Argument, Command } from "commander";
 import { Children, offline } from "./child.ts";
 import { acquire } from "./measures/acquire.ts";
 import { bundles } from "./measures/bundles.ts";
-import { clientMemory, sessionMemory } from "./measures/client-memory.ts";
+import { clientMemory, lastSave, sessionMemory } from "./measures/client-memory.ts";
 import { contention } from "./measures/contention.ts";
 import { deploy } from "./measures/deploy.ts";
 import { failover } from "./measures/failover.ts";
@@ -43,6 +43,7 @@ const measures = {
   "function-memory": functionMemory,
   "client-memory": clientMemory,
   "session-memory": sessionMemory,
+  "last-save": lastSave,
   lookup,
   "user-test": userTest,
 };

@@ -20,6 +20,23 @@ export function sessionMemory(bench: Bench): Promise<void> {
   return holdMany(bench, "", true);
 }
 
+export async function lastSave(bench: Bench): Promise<void> {
+  heading("last-save: the service falls silent, and a node saves its sessions before its term ends");
+  for (const count of bench.size([10_000, 50_000], [100])) {
+    const responder = bench.children.start<ResponderApi>("responder");
+    const client = bench.children.start<ClientApi>("client");
+    await client.call("runSessionsThatSave", await responder.call("start"), count);
+    // Until a heartbeat has been answered with all of them running, since that sets the warning.
+    await sleep(bench.size(4000, 0));
+    await responder.call("fallSilent");
+    const { saved, ms } = await client.call("savesUntilSuspended");
+    figure(`sessions whose onSave ran, of ${count}`, saved, "", exactly(count));
+    figure("time from the first to the last", ms, " ms");
+    await bench.children.stopAll();
+  }
+  note("with the default timeout, and an onSave that makes one small update, against a responder");
+}
+
 async function holdMany(bench: Bench, nodeOptions: string, asSessions: boolean = false): Promise<void> {
   const count = bench.size(50_000, 500);
   const ttlMs = bench.size(120_000, 8000);

@@ -13,6 +13,7 @@ const firstRevision = Date.now() * 1000;
 const checked = new Set<OperationName>();
 const renewalsBySecond = new Map<number, number>();
 let answersRenewals = true;
+let isSilent = false;
 
 function recordFor({ primaryKey, ttlMs, expectedRevision }: Input, now: number): object {
   return {
@@ -62,7 +63,7 @@ const server = createServer(async (request, response) => {
   const operation = request.url?.split("/").at(-1) as OperationName;
   const input = (await json(request).catch(() => undefined)) as Input | undefined;
   if (!input) return void response.destroy();
-  if (operation === "updateRecord" && !answersRenewals) return;
+  if (isSilent || (operation === "updateRecord" && !answersRenewals)) return;
   const now = Date.now();
   const result = { ...answer(operation, input, now), now };
   if (!checked.has(operation)) operations[operation].result.parse(result);
@@ -74,6 +75,9 @@ const api = {
   start: () => listenOnLoopback(server, 0),
   ignoreRenewals() {
     answersRenewals = false;
+  },
+  fallSilent() {
+    isSilent = true;
   },
   /** For each whole second between the two times. */
   renewals(from: number, to: number) {
