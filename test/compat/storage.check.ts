@@ -96,6 +96,24 @@ describe.each(releases)("release $format", ({ released, releaseRoot }) => {
     }
   });
 
+  test("its data folder takes timers, and after a rollback a record with storage is refused", async () => {
+    const dataDir = temporaryFolder();
+    await (await start(released, { dataDir })).close();
+    const { stack, tenure } = await start(current, { dataDir });
+    const node = await stack.connect().join();
+    const sessions = node.sessions({
+      ttlMs: HOUR_MS,
+      idleMs: 1000,
+      onTimer: ({ storage }) => storage.set("rang", true),
+    });
+    await sessions.run("k", ({ timers }) => timers.set("t", { inMs: 60_000 }));
+    await stack.skip(61_000);
+    await sessions.run("k", (session) => session.update({ attributes: {} }));
+    const older = await start(released, { dynamodbEndpoint: stack.dynamodbEndpoint });
+    await expect(older.tenure.call("deleteRecord", { primaryKey: "k" })).rejects.toMatchObject({ code: "INTERNAL" });
+    expect((await tenure.readStorage("k")).get("rang")).toBe(true);
+  });
+
   test("a record that it stored has its state in a session, and is kept from the session's next save", async () => {
     const dataDir = temporaryFolder();
     const first = await start(released, { dataDir });

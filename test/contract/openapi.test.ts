@@ -61,7 +61,27 @@ test("a real success of every operation, and every error, fit the document", asy
   const { record } = await call("createRecord", first);
   const job = { name: "job", holder: "a", ttlMs: 1000, node: a };
   const grant = { name: "job", token: (await call("acquireLease", job)).lease.token };
+  const owned = { ...k, token: record.owner.token };
+  const head = { version: 1, runs: [], tail: "AAAA", bytes: 0, dueAt: 1, nextRun: "zzzzzzzzzzz.0" };
+  const run = { ...k, run: head.nextRun, first: 0 };
   for (const [name, input] of [
+    ["writeParts", { ...owned, ...run, reserve: 1, parts: ["AAAA"] }],
+    ["readParts", { ...run, count: 2 }],
+    [
+      "commitStorage",
+      {
+        from: a,
+        commits: [
+          { ...owned, ...head },
+          { ...owned, ...head, version: 9 },
+        ],
+      },
+    ],
+    ["loadStorage", { primaryKeys: ["k", "none"] }],
+    ["listSessions", {}],
+    ["listDueSessions", { withinMs: 600_000 }],
+    ["wakeSessions", { primaryKeys: ["k"], from: a, toNodeId: "b" }],
+    ["tidyStorage", { shard: 0 }],
     ["joinCluster", { nodeId: "a" }],
     ["heartbeat", { node: record.owner }],
     ["createRecord", k],
@@ -131,6 +151,13 @@ test("the document and the service agree on null in every field, and on other ba
     ["primaryKey", "additionalKey", "nodeId", "toNodeId", "name", "holder", "ticketId"].map((field) => [field, "n"]),
   );
   const samples = {
+    from: { nodeId: "x", epoch: 1 },
+    commits: [],
+    run: "1.0",
+    first: 0,
+    count: 1,
+    parts: [],
+    shard: 0,
     ...text,
     node,
     token: 1,

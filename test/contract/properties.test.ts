@@ -114,6 +114,11 @@ async function populate(world: World, cluster: string) {
   const expected = { expectedSequence: 5, expectedRevision: record.revision };
   const orphanExpected = { expectedSequence: 5, expectedRevision: left.record.revision };
   const named = { cluster, nodeId: "a" };
+  const owned = { primaryKey, token: record.owner.token };
+  const at = { run: "zzzzzzzzzzz.0", first: 0 };
+  const spill = { ...at, reserve: 4, parts: ["AAAA"] };
+  const runs = [{ id: at.run, parts: 1, bytes: 3, checksum: 1 }];
+  const head = { version: 1, runs, tail: "AAAA", bytes: 3, dueAt: 1, nextRun: "zzzzzzzzzzz.1", dropped: ["1.0"] };
   const inputs: { [Name in OperationName]: Input<Name> } = {
     createRecord: { primaryKey: fresh, ...content, node },
     storeRecord: { primaryKey, ...content, node },
@@ -155,6 +160,14 @@ async function populate(world: World, cluster: string) {
     renewTickets: { cluster, name: "pool", ticketIds: ["t"], ttlMs: 90_000 },
     releaseTicket: { cluster, name: "pool", ticketId: "t", inDoubt: true },
     getQueue: { cluster, name: "pool" },
+    commitStorage: { from: node, commits: [{ ...owned, ...head, spill, keep: true }] },
+    writeParts: { ...owned, ...spill },
+    loadStorage: { primaryKeys: [primaryKey, fresh] },
+    readParts: { primaryKey, ...at, count: 2 },
+    listSessions: { prefix: cluster, limit: 1 },
+    listDueSessions: { cluster, shards: [0, 3], prefix: cluster, since: 1, withinMs: 1000, limit: 1 },
+    wakeSessions: { primaryKeys: [primaryKey, orphan], from: node, toNodeId: "a", withinMs: 1000 },
+    tidyStorage: { shard: 1 },
   };
   return { node, inputs };
 }

@@ -1,7 +1,9 @@
 import { execFile } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { promisify } from "node:util";
+import { DeleteItemCommand, DynamoDBClient, ScanCommand } from "@aws-sdk/client-dynamodb";
 import { expect, onTestFinished, test } from "vitest";
+import { localConnection } from "../../infra/local/engine.ts";
 import { startLocalStack } from "../../infra/local/stack.ts";
 import { httpCaller, resultOf } from "../processes/callers.ts";
 import { projectRoot } from "./stack-synthesis.ts";
@@ -23,6 +25,21 @@ test("the runbook's restore brings records back, ready to adopt, with higher tok
   await backup.call("updateRecord", { primaryKey: "resting", node: old, keep: true, idle: true });
   await backup.call("deleteRecord", { primaryKey: "deleted" });
   await backup.call("acquireLease", { name: "job", holder: "a", ttlMs: 600_000 });
+  const sessions = (await backup.connect().join()).sessions({ onTimer() {} });
+  const large = "x".repeat(600_000);
+  await sessions.run("torn", ({ storage }) => storage.set("large", large));
+  const engine = new DynamoDBClient(localConnection(backup.dynamodbEndpoint));
+  const TableName = backup.tables.records;
+  const part = (await engine.send(new ScanCommand({ TableName, ProjectionExpression: "pk" }))).Items.find(({ pk }) =>
+    pk.S.startsWith("p#"),
+  );
+  await engine.send(new DeleteItemCommand({ TableName, Key: part }));
+  engine.destroy();
+  await sessions.run("document", ({ storage }) => storage.set("large", large));
+  await sessions.run("document", ({ storage, timers }) => [
+    storage.set("small", 1),
+    timers.set("t", { inMs: 600_000 }),
+  ]);
   const inUse = (await live.call("createRecord", { primaryKey: "in use", attributes: { newer: "yes" } })).record;
 
   const [, script] = /```js\n(.*?)```/s.exec(readFileSync(`${projectRoot}/docs/runbook.md`, "utf8"));
@@ -31,7 +48,18 @@ test("the runbook's restore brings records back, ready to adopt, with higher tok
   const env = { ...process.env, TENURE_URL: live.url, AWS_ENDPOINT_URL: backup.dynamodbEndpoint };
   const { stdout } = await promisify(execFile)(process.execPath, flags, { cwd: projectRoot, env, timeout: 50_000 });
 
-  expect(stdout).toBe('skipped "in use": RECORD_EXISTS\n');
+  expect(stdout.trim().split("\n").sort()).toEqual([
+    'skipped "in use": RECORD_EXISTS',
+    expect.stringMatching(/^skipped "torn": .* is missing$/),
+  ]);
+  const [restored, torn] = await Promise.all(["document", "torn"].map((key) => live.connect().readStorage(key)));
+  expect([restored.get("large") === large, restored.get("small"), restored.timers.size, torn]).toEqual([
+    true,
+    1,
+    1,
+    null,
+  ]);
+  expect((await live.call("listDueSessions", { withinMs: 3_600_000 })).primaryKeys).toEqual(["document"]);
   const read = async (primaryKey) => (await live.call("retrieveRecord", { primaryKey })).record;
   expect([await read("in use"), await read("deleted"), (await read("plain")).owner]).toEqual([inUse, null, null]);
   expect((await live.call("retrieveRecordsByAdditionalKey", { additionalKey: "alice" })).records).toMatchObject([

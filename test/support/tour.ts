@@ -1,8 +1,10 @@
 /** Every operation through every function that serves it, while the owner is alive, overdue and fenced. */
 import { expect } from "vitest";
-import { limits } from "../../shared/contract/limits.ts";
+import { DUE_SHARDS, limits } from "../../shared/contract/limits.ts";
 import { functionNames } from "../../shared/contract/operation.ts";
 import { type Input, type OperationName, operationNames, serves } from "../../shared/contract/operations.ts";
+import { runIdOf } from "../../shared/contract/storage-fields.ts";
+import { RETIREMENT_MS } from "../../shared/server/store/part-item.ts";
 import type { Json } from "./proxy.ts";
 import { SKEW_MS, times, type World } from "./world.ts";
 
@@ -136,6 +138,27 @@ export async function tour(world: World, { text, amount, additionalKeys, attribu
       kind: id("kind"),
       cleanAsOf: 0,
     });
+
+  const owned = { primaryKey, token: adopted.record.owner.token };
+  const run = (serial: number) => runIdOf(Number.MAX_SAFE_INTEGER, serial);
+  const base64 = (bytes: number) => Buffer.alloc(amount(bytes)).toString("base64");
+  const parts = times(amount(limits.partsPerWrite), () => base64(limits.partBytes));
+  const largest = { parts: limits.partsPerRun, bytes: viewId, checksum: viewId };
+  const runs = times(amount(limits.runs), (serial) => ({ id: run(viewId - serial), ...largest }));
+  const head = { ...owned, runs, tail: base64(limits.tailBytes), bytes: viewId, dueAt: 1, nextRun: run(0) };
+  await call("writeParts", { ...owned, run: run(0), first: 0, reserve: 4, parts });
+  const spill = { run: run(0), first: 3, parts: parts.slice(0, 1) };
+  await call("commitStorage", { from: heir, commits: [{ ...head, version: 1, spill, keep: true }] });
+  await call("commitStorage", { from: heir, commits: [{ ...head, version: 2, nextRun: run(1), dropped: [run(0)] }] });
+  await call("loadStorage", { primaryKeys });
+  await call("readParts", { primaryKey, run: run(0), first: 0, count: amount(limits.batch) });
+  await call("listSessions", { prefix: primaryKey });
+  await call("updateRecord", { primaryKey, node: heir, idle: true });
+  await call("listDueSessions", { cluster, prefix: primaryKey });
+  await call("wakeSessions", { primaryKeys, from: heir, toNodeId: heir.nodeId });
+  await call("heartbeat", { node: heir, heartbeatTimeoutMs });
+  world.clock.advance(RETIREMENT_MS);
+  for (let shard = 0; shard < DUE_SHARDS; shard++) await call("tidyStorage", { shard });
 
   const last = await join("last");
   await call("askNode", { primaryKeys, node: heir, toNodeId: last.nodeId });

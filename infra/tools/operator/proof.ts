@@ -2,35 +2,17 @@
 import type { Calls } from "../../../shared/client/core/paging.ts";
 import type { NodeRef, Result } from "../../../shared/client/index.ts";
 import { hasCode } from "../../../shared/contract/errors.ts";
-import { Countdown } from "../../../shared/runtime/countdown.ts";
 import { systemRuntime } from "../../../shared/runtime/runtime.ts";
-import { Watcher } from "../../../shared/runtime/watcher.ts";
+import { INDEX_PATIENCE_MS, insist, requireRefusal, within } from "./insisting.ts";
+import { proveStorage, proveTimers } from "./storage-proof.ts";
 
 /** The same for every run, since a cluster's view counter is the one item that never expires. */
 export const CHECK_CLUSTER = "tenure-check";
 const SHORT_TIMEOUT_MS = 1000;
 /** Whatever a run that is killed leaves behind is over within this. */
 const LIFE_MS = 30 * 60_000;
-const INDEX_PATIENCE_MS = 15_000;
 const HOLDER = "tenure check";
 const SEMAPHORE = { kind: "semaphore", limit: 1, holder: HOLDER } as const;
-
-function insist(holds: unknown, otherwise: string): asserts holds {
-  if (!holds) throw new Error(otherwise);
-}
-
-async function requireRefusal(call: Promise<unknown>, code: Parameters<typeof hasCode>[1]): Promise<void> {
-  const outcome = await call.then(
-    () => "success",
-    (error: unknown) => hasCode(error, code) || Promise.reject(error),
-  );
-  insist(outcome === true, `a call that should have got ${code} succeeded`);
-}
-
-function within<T>(limitMs: number, look: () => Promise<T | false>): Promise<T | undefined> {
-  const deadline = Countdown.start(systemRuntime, limitMs);
-  return new Watcher(systemRuntime, { firstMs: 50, everyMs: 500, deadline }).until(look);
-}
 
 /** False if the caller is no administrator, as a server's role need not be. */
 function isAllowed(call: Promise<unknown>): Promise<boolean> {
@@ -49,6 +31,8 @@ export const proofSteps = {
   "retried write": "retriedWrite",
   conditions: "conditions",
   "hand-over": "handOver",
+  storage: "storage",
+  timers: "timers",
   lease: "lease",
   "fair lock": "queue",
   fleet: "fleet",
@@ -152,6 +136,16 @@ export class Proof {
     return "one node gave the record to another, which was told";
   }
 
+  async storage(): Promise<string> {
+    const subject = this.session;
+    this.undo.push(() => this.calls.call("deleteRecord", { primaryKey: subject.primaryKey }));
+    return proveStorage(this.calls, subject);
+  }
+
+  timers(): Promise<string> {
+    return proveTimers(this.calls, this.session);
+  }
+
   async lease(): Promise<string> {
     const { calls, named } = this;
     const request = { ...named, holder: HOLDER, ttlMs: 60_000 };
@@ -223,6 +217,10 @@ export class Proof {
     for (const step of this.undo.toReversed()) await step().catch((error: unknown) => failures.push(error));
     if (failures.length > 0) throw failures[0];
     return "nothing is held, and what is left will expire";
+  }
+
+  private get session(): Parameters<typeof proveStorage>[1] {
+    return { primaryKey: `${this.id}-session`, node: this.heir, ttlMs: LIFE_MS };
   }
 
   /** These run out with the silent owner, so that later steps have a dead ticket and a dead node's lease to clear away. */

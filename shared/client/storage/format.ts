@@ -56,9 +56,9 @@ export function* unpack(packed: Buffer): Generator<[id: string, entry: Entry]> {
   }
 }
 
-/** It covers the list of runs too, so that the loss of one cannot pass for less storage. */
+/** It covers the list of runs too, so that the loss of one cannot pass for less storage. It leaves out their IDs, so that they can be copied. */
 function checksumOf(runs: readonly Run[], entries: Buffer): number {
-  return crc32(entries, crc32(`${runs.map(({ id, parts, bytes, checksum }) => [id, parts, bytes, checksum])};`));
+  return crc32(entries, crc32(`${runs.map(({ parts, bytes, checksum }) => [parts, bytes, checksum])};`));
 }
 
 export function packTail(runs: readonly Run[], entries: ReadonlyMap<string, Entry>): string {
