@@ -5,6 +5,7 @@ export type {
   AdoptionOutcome,
   ClaimOutcome,
   EpochEnding,
+  Exit,
   Lease,
   NodeInfo,
   NodeRef,

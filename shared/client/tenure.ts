@@ -60,8 +60,8 @@ export interface Tenure
   close(options?: { timeoutMs?: number }): Promise<void>;
 }
 
-/** The command needs more than users are given: `leases` for `tenure run`, and `caller` for `tenure check`. */
-export type Client = { tenure: Tenure; leases: Pick<HeldLeases, "keep">; caller: Pick<Caller, "call"> };
+/** The command needs more than users are given: `leases` for `tenure run`, and `context` for `check` and `serve`. */
+export type Client = { tenure: Tenure; leases: Pick<HeldLeases, "keep">; context: Context };
 
 function warn(error: unknown): void {
   process.emitWarning(error instanceof Error ? error : String(error));
@@ -151,5 +151,5 @@ export function createClient(caller: Caller, { runtime, cluster, cacheSize }: Va
     },
     ["cluster"],
   );
-  return { tenure: printsAs("Tenure", tenure, ["cluster"]), leases, caller };
+  return { tenure: printsAs("Tenure", tenure, ["cluster"]), leases, context };
 }

@@ -9,6 +9,12 @@ const named = { cluster, nodeId: id };
 /** How many notices the epoch has been sent. Only a node that listens has the count. */
 const notices = z.optional(z.int());
 const protocol = counter.check(z.lte(PROTOCOL, { error: "is newer than this deployment: deploy Tenure first" }));
+const signalError = 'must be the name of a signal, such as "SIGKILL"';
+const signal = z.string({ error: signalError }).check(z.regex(/^SIG[A-Z0-9]{1,12}$/, { error: signalError }));
+const exit = z.strictObject(
+  { status: z.optional(integer(0, 255)), signal: z.optional(signal) },
+  { error: "must be an object" },
+);
 const described = result({ node: z.nullable(nodeInfo) });
 
 export const nodeOperations = {
@@ -27,7 +33,7 @@ export const nodeOperations = {
         runs: z.optional(runs),
         protocol: z.optional(protocol),
       }),
-    result: () => result({ node: nodeRef, viewId: z.int(), expiresAt: z.int(), notices }),
+    result: () => result({ node: nodeRef, joinedAt: z.int(), viewId: z.int(), expiresAt: z.int(), notices }),
     refusals: ["NODE_ID_IN_USE", "SUPERSEDED"],
   },
   heartbeat: {
@@ -70,10 +76,11 @@ export const nodeOperations = {
     refusals: ["NODE_FENCED"],
   },
   leaveCluster: {
-    summary: "End one's own epoch at once, so that successors need not wait.",
+    summary:
+      "End one's own epoch at once, or that of a child that is certainly dead, so that successors need not wait.",
     home: "nodes",
     access: "use",
-    input: () => input({ node, settledNotices: z.optional(counter) }),
+    input: () => input({ node, settledNotices: z.optional(counter), exit: z.optional(exit) }),
     result: () => result({ left: z.boolean() }),
     refusals: [],
   },

@@ -17,10 +17,15 @@ export const nodeState = z.enum(["alive", "late", "fenced", "left"]);
 /** A late node is past its deadline, but can resume until somebody fences it. */
 export type NodeState = z.output<typeof nodeState>;
 
+export const exit = z.object({ status: maybeInt, signal: maybeText });
+/** How a process ended, as its parent saw it. */
+export type Exit = z.output<typeof exit>;
+
 export const epochEnding = z.object({
   epoch: int,
   joinedAt: int,
-  how: z.enum(["left", "fenced", "replaced", "evicted"]),
+  how: z.enum(["left", "exited", "fenced", "replaced", "evicted"]),
+  exit: z.optional(exit),
   at: maybeInt,
   by: maybeText,
   evictedAt: maybeInt,
@@ -37,6 +42,7 @@ export const nodeInfo = z.object({
   lastHeartbeatAt: int,
   expiresAt: int,
   evictedAt: maybeInt,
+  exit: z.optional(exit),
   labels: z.optional(labels),
   cordoned: z.optional(z.boolean()),
   runs: z.optional(runs),

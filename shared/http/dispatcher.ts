@@ -1,5 +1,5 @@
 import type { IncomingMessage } from "node:http";
-import { DEFAULT_WAIT_MS, type NewSession } from "../client/sessions/seeker.ts";
+import { DEFAULT_WAIT_MS, type NewSession, TurnedAway } from "../client/sessions/seeker.ts";
 import type { Entrance } from "../client/sessions/sessions.ts";
 import { isRefusal, quote, willPass } from "../contract/errors.ts";
 import type { OwnershipRecord } from "../contract/shapes.ts";
@@ -65,6 +65,7 @@ export class Dispatcher {
         : first;
       if (outcome !== "answered") exchange.refuse(outcome);
     } catch (error) {
+      if (error instanceof TurnedAway && error.wasRefused) return exchange.refuse(refusals.noSession);
       const mayPass = isRefusal(error) || willPass(error) || error === refusals.moving;
       if (!mayPass) this.entrance.context.report(error);
       exchange.refuse(mayPass ? refusals.moving : refusals.failed);

@@ -19,6 +19,10 @@ export type Forwarded = "answered" | "unsent" | "repeatable" | Refusal;
 export interface Forwarding {
   readonly request: IncomingMessage;
   readonly route: Route;
+  /** Set if the route leads to the application behind this node, and not to a peer. It gives the headers to send. */
+  lastHop?(headers: string[]): string[];
+  /** A client that hangs up before the reply leaves the request running, until that reply or this long. */
+  readonly outlastsClientMs?: number;
   /** The route turned out to be wrong. */
   onStale(): void;
   /** Called once, when the reply has begun or there will be none. */
@@ -43,7 +47,7 @@ export abstract class Forward implements Open {
     // Express takes a mount path off `url`, and the owner needs it back.
     const path = (request as { originalUrl?: string }).originalUrl ?? request.url ?? "/";
     try {
-      this.outgoing = route.request(request.method, path, headers);
+      this.outgoing = route.request(request.method, path, this.forwarding.lastHop?.(headers) ?? headers);
     } catch {
       // Node will not write this request line or these headers, which only a lenient parser lets in.
       this.end(refusals.badRequest);
@@ -65,7 +69,7 @@ export abstract class Forward implements Open {
     this.state = "answered";
     route.owner.answered();
     if (headers[ROUTE_HEADER] !== undefined) onStale();
-    if (headers[ROUTE_HEADER] === "closing") route.owner.letGo();
+    if (headers[ROUTE_HEADER] === "closing" && !this.forwarding.lastHop) route.owner.letGo();
     onOutcome("answered");
   }
 

@@ -1,5 +1,6 @@
 import type { ClientRequest, IncomingMessage, InformationEvent, OutgoingMessage, ServerResponse } from "node:http";
 import type { Http2Stream } from "node:http2";
+import { systemRuntime } from "../runtime/runtime.ts";
 import { Forward, type Forwarding } from "./forward.ts";
 import { endToEnd, forwarding, hasBody, isChunked, pairsOf, rawHead } from "./headers.ts";
 import { onceOver } from "./sockets.ts";
@@ -47,10 +48,10 @@ export class Relay extends Forward {
     else if (!isFramed && !BODILESS_METHODS.includes(request.method ?? "")) headers.push("content-length", "0");
     this.start([...forwarding(request, route.url.host), ...headers]);
     this.outgoing?.on("information", (interim) => this.inform(interim)).once("response", (reply) => this.reply(reply));
-    this.stopListening = onceOver(response, () => this.end());
+    this.stopListening = onceOver(response, () => this.clientGone());
   }
 
-  private readonly stopListening: () => void;
+  private stopListening: () => void;
 
   protected sendBody(outgoing: ClientRequest): void {
     const { request } = this.forwarding;
@@ -70,6 +71,14 @@ export class Relay extends Forward {
     super.end(...outcome);
   }
 
+  private clientGone(): void {
+    const { request, outlastsClientMs } = this.forwarding;
+    const isBeingHandled = !this.response.headersSent && request.complete && this.outgoing?.writableEnded;
+    if (outlastsClientMs && isBeingHandled)
+      this.stopListening = systemRuntime.setTimer(outlastsClientMs, () => this.end());
+    else this.end();
+  }
+
   private inform({ statusCode, statusMessage, rawHeaders }: InformationEvent): void {
     const { request } = this.forwarding;
     if (statusCode === 100 && request.httpVersion !== "1.0") this.response.writeContinue();
@@ -78,6 +87,7 @@ export class Relay extends Forward {
 
   private reply(reply: IncomingMessage): void {
     const { response } = this;
+    if (response.destroyed) return void this.end();
     try {
       this.writeHead(reply);
     } catch (error) {

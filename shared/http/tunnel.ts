@@ -41,7 +41,7 @@ export class Tunnel extends Forward {
   }
 
   private writeHead(reply: IncomingMessage, connection: "Upgrade" | "close"): void {
-    const stale = hopsOf(this.forwarding.request) > 0 ? [ROUTE_HEADER, "stale"] : [];
+    const stale = hopsOf(this.forwarding.request) > 0 && !this.forwarding.lastHop ? [ROUTE_HEADER, "stale"] : [];
     const headers = ["Connection", connection, ...stale, ...endToEnd(reply, "upgrade")];
     this.socket.write(rawHead(reply.statusCode, reply.statusMessage, headers));
     this.answered(reply);

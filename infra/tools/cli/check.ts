@@ -60,7 +60,7 @@ export function checkCommand(session: Session): Command {
 
 async function check(session: Session): Promise<void> {
   const samples: Sample[] = [];
-  const { tenure, caller } = session.open();
+  const { tenure, context } = session.open();
   const proof = new Proof(timed(tenure, samples));
   const findings: Finding[] = [];
   const errors: unknown[] = [];
@@ -80,7 +80,7 @@ async function check(session: Session): Promise<void> {
   for (const [name, method] of Object.entries(proofSteps))
     if (errors.length === 0) await run(name, () => proof[method]());
   await run("clean-up", () => proof.cleanUp());
-  if (errors.length === 0) await run("concurrency", () => probeConcurrency(caller));
+  if (errors.length === 0) await run("concurrency", () => probeConcurrency(context.caller));
   const timing = summaryOf(samples);
   await session.show({ passed: errors.length === 0, steps: findings, timing }, () => [
     "",

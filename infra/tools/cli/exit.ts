@@ -1,4 +1,3 @@
-import { constants } from "node:os";
 import { type ErrorCode, TenureError } from "../../../shared/contract/errors.ts";
 import { Failure } from "../operator/failure.ts";
 
@@ -46,8 +45,4 @@ const kinds: Record<ErrorCode, Kind> = {
 export function exitCodeOf(error: unknown): number {
   if (error instanceof TenureError) return exitCodes[kinds[error.code]];
   return exitCodes[error instanceof Failure ? error.code : "FAILED"];
-}
-
-export function exitCodeOfSignal(signal: NodeJS.Signals): number {
-  return 128 + constants.signals[signal];
 }

@@ -1,10 +1,10 @@
 #!/usr/bin/env node
-import { inheritance } from "./run/inheritance.ts";
-import { WARDEN_ARGUMENT } from "./run/protocol.ts";
+import { inheritance } from "../child/inheritance.ts";
+import { WARDEN_ARGUMENT } from "../child/protocol.ts";
 
 // The warden is this same file, so that it is found however the package is built or installed.
 if (process.send && process.argv[2] === WARDEN_ARGUMENT) {
-  const { serveAsWarden } = await import("./run/warden.ts");
+  const { serveAsWarden } = await import("../child/warden.ts");
   serveAsWarden();
 } else {
   // For every subcommand, since it must come before the parser is loaded.

@@ -11,7 +11,9 @@ import { moveCommand } from "./move.ts";
 import { cordonCommand, evictCommand, nodesCommand, uncordonCommand } from "./nodes.ts";
 import { recordsCommand } from "./records.ts";
 import { runCommand } from "./run/command.ts";
+import { serveCommand } from "./serve.ts";
 import { examples, Session, type Surroundings } from "./session.ts";
+import { superviseCommand } from "./supervise.ts";
 import { uiCommand } from "./ui.ts";
 import { whoCommand } from "./who.ts";
 
@@ -19,6 +21,7 @@ const EXAMPLES = examples(
   "tenure dev",
   "export TENURE_URL=http://127.0.0.1:4600",
   "tenure ui",
+  "tenure serve --port 8080 --key '/rooms/:key' -- python3 app.py",
   "tenure who call-1",
   "tenure nodes --name-prefix tenure --region eu-west-2 --profile ops",
   "tenure move --from edge-1 --to edge-2",
@@ -61,6 +64,8 @@ export async function runProgram(args: readonly string[], surroundings: Surround
     evictCommand,
     revokeCommand,
     moveCommand,
+    serveCommand,
+    superviseCommand,
     runCommand,
     callCommand,
   ])

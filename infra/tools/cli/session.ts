@@ -3,9 +3,9 @@ import type { Command } from "commander";
 import { HttpsProxyAgent } from "https-proxy-agent";
 import { httpClient, invokingClient } from "../../../shared/client/connect.ts";
 import type { Client, Tenure } from "../../../shared/client/tenure.ts";
+import type { Inheritance } from "../child/inheritance.ts";
 import { Failure } from "../operator/failure.ts";
 import { Output, type Stream } from "./output.ts";
-import type { Inheritance } from "./run/inheritance.ts";
 
 export interface Surroundings {
   /** A function, because merely opening it would change how the command under `run` reads it. */
@@ -97,6 +97,11 @@ export class Session {
 
   show(value: unknown, forPeople: () => string[]): Promise<void> {
     return this.wantsJson ? this.output.json(value) : this.output.lines(forPeople());
+  }
+
+  /** On standard error, where it cannot be taken for a command's own output. */
+  warn(message: string): void {
+    this.output.note(this.wantsJson ? JSON.stringify({ warning: message }) : `tenure: ${message}`);
   }
 
   async close(): Promise<void> {

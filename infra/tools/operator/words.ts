@@ -1,12 +1,18 @@
 /** How the command and the page both put things. It runs in a browser too, so it imports only types. */
-import type { EpochEnding, NodeInfo, OwnerChange, Queue } from "../../../shared/contract/shapes.ts";
+import type { EpochEnding, Exit, NodeInfo, OwnerChange, Queue } from "../../../shared/contract/shapes.ts";
 
 /** Puts edge-2 before edge-10. */
 export const inNameOrder: (a: string, b: string) => number = new Intl.Collator("en", { numeric: true }).compare;
 
-export function conditionOf({ state, evictedAt, cordoned }: NodeInfo): string {
+function exitInWords({ status, signal }: Exit = {}): string {
+  return signal ? `exited on ${signal}` : `exited with status ${status}`;
+}
+
+export function conditionOf({ state, evictedAt, cordoned, exit }: NodeInfo): string {
   const isCordoned = cordoned && (state === "alive" || state === "late");
-  return [state, evictedAt !== undefined && "evicted", isCordoned && "cordoned"].filter(Boolean).join(", ");
+  return [exit ? exitInWords(exit) : state, evictedAt !== undefined && "evicted", isCordoned && "cordoned"]
+    .filter(Boolean)
+    .join(", ");
 }
 
 /** What a ticket holds or waits for. */
@@ -15,10 +21,11 @@ export function shareOf({ kind, limit }: Queue, permits: number): string {
   return kind === "lease" ? "lease" : permits === limit ? "write" : "read";
 }
 
-export function endingInWords({ how, by, evictedAt, evictedBy }: EpochEnding): string {
+export function endingInWords({ how, by, exit, evictedAt, evictedBy }: EpochEnding): string {
   const evicted = evictedAt !== undefined && `evicted${evictedBy ? ` by ${evictedBy}` : ""}`;
   const ended = {
     left: "left",
+    exited: exitInWords(exit),
     fenced: `fenced${by ? ` by ${by}` : ""}`,
     replaced: "replaced by a new run",
     evicted: "",

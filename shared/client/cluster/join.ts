@@ -4,6 +4,7 @@ import { Stopwatch } from "../../runtime/countdown.ts";
 import { Watcher } from "../../runtime/watcher.ts";
 import type { Context } from "../core/context.ts";
 import type { OwnCallOptions } from "../transport/caller.ts";
+import { tellSupervisor } from "./supervisor.ts";
 
 /** An earlier run that leaves cleanly frees its ID long before its deadline. */
 const ID_POLL_MS = 500;
@@ -40,5 +41,10 @@ export async function join(
     }
   });
   if (!joined) throw refusal;
+  try {
+    tellSupervisor(joined);
+  } catch (cause) {
+    context.report(new Error("the supervisor cannot be told of this node, whose death will take a timeout", { cause }));
+  }
   return joined;
 }

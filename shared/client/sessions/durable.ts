@@ -5,12 +5,10 @@ import { inTime } from "../../runtime/signals.ts";
 import type { Hold } from "../holds/hold.ts";
 import type { Receipt } from "../storage/committer.ts";
 import { Contents } from "../storage/contents.ts";
-import { entryOf } from "../storage/format.ts";
 import { Journal, type Journaled } from "../storage/journal.ts";
 import { Layout } from "../storage/layout.ts";
 import type { Loaded } from "../storage/loader.ts";
-import { type Backing, Storage, Timers } from "../storage/storage.ts";
-import type { Encoded } from "../storage/values.ts";
+import { type Backing, type Change, Storage, Timers } from "../storage/storage.ts";
 import type { Gate } from "./gate.ts";
 import { type Home, SHORTEST_SAVE_MS, type State } from "./home.ts";
 import type { Session } from "./hooks.ts";
@@ -80,11 +78,13 @@ export class Durable implements Backing, Journaled {
   }
 
   /** A change to a session that has gone is never stored, and so no output follows it. A throw could end the process from a stray timer. */
-  change(id: string, value: Encoded | undefined, isLazy: boolean = false): void {
-    if (value === undefined) this.contents.apply(id, entryOf(id, value));
-    else this.contents.set(id, value);
-    this.journal.note(id, isLazy);
-    if (id.startsWith("t") && this.member.state !== "gone") this.ringing().changed(id.slice(1));
+  change(entries: readonly Change[], isLazy: boolean = false): void {
+    this.contents.requireRoom(entries);
+    for (const [id, entry] of entries) {
+      this.contents.apply(id, entry);
+      this.journal.note(id, isLazy);
+      if (id.startsWith("t") && this.member.state !== "gone") this.ringing().changed(id.slice(1));
+    }
     this.checkBacklog();
   }
 

@@ -58,6 +58,17 @@ interface Search {
   readonly content: object;
 }
 
+/** The application ended or released the session in `onArrive`. */
+export class TurnedAway extends TenureError {
+  /** It had never stored anything, so the application has refused the key, and another try would fare no better. */
+  readonly wasRefused: boolean;
+
+  constructor({ hold, session: { key, record } }: Lifecycle) {
+    super("UNAVAILABLE", `${quote(key)} was ended as it arrived`);
+    this.wasRefused = !hold.wasReleased && !record.kept && !record.storage;
+  }
+}
+
 function overloaded(): TenureError {
   return new TenureError("UNAVAILABLE", "not run: too much work is waiting for sessions");
 }
@@ -129,7 +140,7 @@ export class Seeker {
       const ready = directory.get(key);
       if (ready?.gate.admits) return { here: true, value: admit(ready) };
       // An application that ends a session in `onArrive` would only be asked to load it again.
-      if (awaited?.wasTurnedAway) throw new TenureError("UNAVAILABLE", `${quote(key)} was ended as it arrived`);
+      if (awaited?.wasTurnedAway) throw new TurnedAway(awaited);
       const member = directory.get(key);
       const move = this.handOvers.moveOf(key);
       failure = (member && directory.hurry(member)) ?? failure;

@@ -46,13 +46,28 @@ export class Contents {
 
   /** Past a limit it throws, and changes nothing. */
   set(id: string, value: Encoded): void {
-    const [name, map] = [id.slice(1), this.mapFor(id)];
-    const [entry, before] = [entryOf(id, value), map.get(name)];
-    const [most, things] = map === this.timers ? [limits.timers, "timers"] : [limits.storageNames, "values"];
-    if (this.bytes + entry.bytes - (before?.bytes ?? 0) > limits.storageBytes) throw tooLarge(name);
-    if (!before && map.size >= most)
-      throw new TenureError("TOO_LARGE", `cannot store ${quote(name)}: a session has ${most} ${things} at most`);
+    const entry = entryOf(id, value);
+    this.requireRoom([[id, entry]]);
     this.apply(id, entry);
+  }
+
+  /** For all of these together. Each ID may come once. */
+  requireRoom(entries: Iterable<readonly [string, Entry]>): void {
+    const after = { bytes: this.bytes, values: this.values.size, timers: this.timers.size };
+    let name = "";
+    for (const [id, { value, bytes }] of entries) {
+      const before = this.find(id);
+      after.bytes += (value === undefined ? 0 : bytes) - (before?.bytes ?? 0);
+      after[this.mapFor(id) === this.timers ? "timers" : "values"] +=
+        Number(value !== undefined) - Number(before !== undefined);
+      if (value !== undefined) name = id.slice(1);
+    }
+    const most =
+      after.timers > limits.timers
+        ? `${limits.timers} timers`
+        : after.values > limits.storageNames && `${limits.storageNames} values`;
+    if (after.bytes > limits.storageBytes) throw tooLarge(name);
+    if (most) throw new TenureError("TOO_LARGE", `cannot store ${quote(name)}: a session has ${most} at most`);
   }
 
   apply(id: string, entry: Entry): void {
@@ -76,6 +91,10 @@ export class Contents {
   timeOf(name: string): number | undefined {
     const entry = this.timers.get(name);
     return entry && Number(entry.value);
+  }
+
+  times(): Map<string, number> {
+    return new Map(Array.from(this.timers, ([name, { value }]) => [name, Number(value)]));
   }
 
   entries(prefix: string): [string, unknown][] {

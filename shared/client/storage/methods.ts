@@ -38,8 +38,7 @@ export function storageMethods(calls: Calls): StorageMethods {
     async readStorage(key, options) {
       const { contents } = (await loader.load(requireArgument("key", keyRule, key), callOptionsOf(options))) ?? {};
       if (!contents) return null;
-      const timers = new Map([...contents.timers].map(([name, { value }]) => [name, Number(value)]));
-      return Object.assign(new Values(contents), { timers });
+      return Object.assign(new Values(contents), { timers: contents.times() });
     },
   };
 }

@@ -7,6 +7,7 @@ import { parseFields } from "../../contract/parse.ts";
 import { requireArgument } from "../core/arguments.ts";
 import { printsAs } from "../core/printing.ts";
 import { type Contents, timerId, valueId } from "./contents.ts";
+import { type Entry, entryOf } from "./format.ts";
 import { type Encoded, encode } from "./values.ts";
 
 /** Values by name. Each read gives a copy. */
@@ -44,11 +45,26 @@ export interface SessionTimers {
   delete(name: string): boolean;
 }
 
+export type Change = readonly [id: string, entry: Entry];
+
+/** With no value, a deletion. */
+function changeOf(id: string, value?: Encoded): Change {
+  return [id, entryOf(id, value)];
+}
+
+/** Changes that come from outside the process, and so are checked together before any is made. A time of null deletes a timer. */
+export interface Batch {
+  set: Iterable<[name: string, value: unknown]>;
+  delete: readonly string[];
+  timers: Iterable<[name: string, when: When | null]>;
+  lazy?: boolean;
+}
+
 /** What storage and timers need of their session. */
 export interface Backing {
   readonly contents: Contents;
-  /** With no value, a deletion. */
-  change(id: string, value: Encoded | undefined, isLazy?: boolean): void;
+  /** Past a limit it throws, and makes none of them. */
+  change(entries: readonly Change[], isLazy?: boolean): void;
   flush(): Promise<void>;
   /** The service's time, or a little after it. It throws if no timer could ring. */
   timersNow(): number;
@@ -105,14 +121,30 @@ export class Storage extends Values implements SessionStorage {
     this.#backing = backing;
   }
 
+  static applyBatch(storage: SessionStorage, batch: Batch): void {
+    const backing = (storage as Storage).#backing;
+    const changes = batch.delete.map((name) => changeOf(valueId(requireName(name))));
+    for (const [name, value] of batch.set) changes.push(changeOf(valueId(requireName(name)), encode(name, value)));
+    for (const [name, when] of batch.timers)
+      changes.push(
+        changeOf(timerId(requireName(name)), when === null ? undefined : String(dueAtOf(when, backing.timersNow()))),
+      );
+    const needed = [...new Map(changes)].filter(([id, { value }]) => value !== undefined || backing.contents.find(id));
+    backing.change(needed, batch.lazy);
+  }
+
+  static timersOf(storage: SessionStorage): Map<string, number> {
+    return (storage as Storage).#backing.contents.times();
+  }
+
   set(name: string, value: unknown, options?: { lazy?: boolean }): void {
     const isLazy = options !== undefined && parseFields("storage.set", setOptions, options).lazy;
-    this.#backing.change(valueId(requireName(name)), encode(name, value), isLazy);
+    this.#backing.change([changeOf(valueId(requireName(name)), encode(name, value))], isLazy);
   }
 
   delete(name: string): boolean {
     const exists = this.#backing.contents.values.has(requireName(name));
-    if (exists) this.#backing.change(valueId(name), undefined);
+    if (exists) this.#backing.change([changeOf(valueId(name))]);
     return exists;
   }
 
@@ -129,7 +161,7 @@ export class Timers implements SessionTimers {
   }
 
   set(name: string, when: When): void {
-    this.#backing.change(timerId(requireName(name)), String(dueAtOf(when, this.#backing.timersNow())));
+    this.#backing.change([changeOf(timerId(requireName(name)), String(dueAtOf(when, this.#backing.timersNow())))]);
   }
 
   get(name: string): number | undefined {
@@ -138,7 +170,7 @@ export class Timers implements SessionTimers {
 
   delete(name: string): boolean {
     const exists = this.get(name) !== undefined;
-    if (exists) this.#backing.change(timerId(name), undefined);
+    if (exists) this.#backing.change([changeOf(timerId(name))]);
     return exists;
   }
 }

@@ -1,4 +1,4 @@
-import type { NodeRef } from "../../contract/shapes.ts";
+import type { Exit, NodeRef } from "../../contract/shapes.ts";
 
 /** What the service tells its logs and metrics. No event has a field that could hold an attribute value. */
 export type ServiceEvent =
@@ -11,7 +11,11 @@ export type ServiceEvent =
       to?: NodeRef;
       revision: number;
     }
-  | { event: "node joined" | "node left" | "node evicted" | "node fenced" | "heartbeat missed"; node: NodeRef }
+  | {
+      event: "node joined" | "node left" | "node evicted" | "node fenced" | "heartbeat missed";
+      node: NodeRef;
+      exit?: Exit;
+    }
   | {
       event: "lease acquired" | "lease released" | "lease revoked" | "ticket taken" | "ticket released";
       cluster: string;

@@ -14,7 +14,16 @@ export function deed(epoch: number, at: number, by?: string): Deed {
 function endingOf(item: NodeItem, how: EpochEnding["how"]): EpochEnding {
   const { epoch, joinedAt, evictedAt } = item;
   const [end, eviction] = [item.end, item.eviction].map((each) => (each?.epoch === epoch ? each : undefined));
-  return { epoch, joinedAt, how, at: end?.at, by: end?.by, evictedAt, evictedBy: eviction?.by };
+  return {
+    epoch,
+    joinedAt,
+    how: end?.exit ? "exited" : how,
+    exit: end?.exit,
+    at: end?.at,
+    by: end?.by,
+    evictedAt,
+    evictedBy: eviction?.by,
+  };
 }
 
 /** Newest first, with the latest epoch if it has ended or is bound to. */

@@ -1,6 +1,6 @@
 /** A node as it is stored, and how to read it. */
 import type { Load } from "../../contract/fleet-fields.ts";
-import type { NodeInfo, NodeRef, NodeState } from "../../contract/shapes.ts";
+import type { Exit, NodeInfo, NodeRef, NodeState } from "../../contract/shapes.ts";
 import type { Deadline } from "../../runtime/deadline.ts";
 import { above, equals } from "./expression.ts";
 import type { Item, Key } from "./item.ts";
@@ -14,6 +14,8 @@ export interface Deed {
   epoch: number;
   at: number;
   by?: string;
+  /** For an epoch that was ended by the parent of its process. */
+  exit?: Exit;
 }
 
 export interface NodeItem extends Item {
@@ -92,6 +94,7 @@ export function nodeInfoOf(item: NodeItem, now: number): NodeInfo {
     lastHeartbeatAt,
     expiresAt,
     ...(evictedAt !== undefined && { evictedAt }),
+    ...(item.end?.epoch === epoch && item.end.exit && { exit: item.end.exit }),
     ...(isDescribed && labels !== undefined && { labels: JSON.parse(labels) }),
     ...(item.cordoned === epoch && { cordoned: true }),
     ...(runs?.epoch === epoch && { runs: JSON.parse(runs.json) }),

@@ -1,6 +1,8 @@
 /** The conditional writes to the heartbeats table. */
+
 import type { Load, Runs } from "../../contract/fleet-fields.ts";
 import { DAY_MS, limits, NEVER } from "../../contract/limits.ts";
+import type { Exit } from "../../contract/shapes.ts";
 import { deed, endingsAfter } from "./epoch-endings.ts";
 import {
   above,
@@ -137,8 +139,12 @@ export function fencing(epoch: number, now: number, clockSkewMs: number, by?: st
   };
 }
 
-export function leaving(epoch: number, now: number): NodeWrite {
-  return { condition: isNotDead(epoch), changes: { ended: "left", end: deed(epoch, now) } };
+export function leaving(epoch: number, now: number, exit?: Exit): NodeWrite {
+  const end = {
+    ...deed(epoch, now),
+    ...(exit && { exit: exit.signal ? { signal: exit.signal } : { status: exit.status ?? 0 } }),
+  };
+  return { condition: isNotDead(epoch), changes: { ended: "left", end } };
 }
 
 export function evicting(epoch: number, now: number, by?: string): NodeWrite {

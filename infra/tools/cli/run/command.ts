@@ -1,7 +1,7 @@
 import { Command, InvalidArgumentError, Option } from "commander";
 import ms from "ms";
-import { quote } from "../../../../shared/contract/errors.ts";
 import { limits } from "../../../../shared/contract/limits.ts";
+import { requireRunnable } from "../../child/child.ts";
 import { Failure } from "../../operator/failure.ts";
 import { duration } from "../durations.ts";
 import { examples, type Session } from "../session.ts";
@@ -59,8 +59,7 @@ export function runCommand(session: Session): Command {
       ),
     )
     .action(async (name: string, command: string[], flags: Flags) => {
-      requireSeparator(session.args, command);
-      if (process.platform === "win32") throw new Failure("USAGE", "run needs process groups, which Windows lacks");
+      requireRunnable(session.args, command, session.surroundings.inherited);
       const { ttl: ttlMs = DEFAULT_TTL_MS, grace: graceMs = ttlMs / 6, holder } = flags;
       // Any longer, and the command would be told to stop between two renewals that were both on time.
       if (graceMs > ttlMs / 3)
@@ -79,11 +78,4 @@ export function runCommand(session: Session): Command {
 function count(text: string): number {
   if (/^[1-9]\d*$/.test(text) && Number(text) <= limits.tickets) return Number(text);
   throw new InvalidArgumentError(`It must be a whole number from 1 to ${limits.tickets}.`);
-}
-
-/** Without `--`, a flag that was meant for the command, such as `--json`, would quietly be taken from it. */
-function requireSeparator(args: readonly string[], command: string[]): void {
-  const separator = args.indexOf("--");
-  if (separator < 0 || args.length - separator - 1 < command.length)
-    throw new Failure("USAGE", `put -- before the command, which begins with ${quote(command[0] ?? "")}`);
 }

@@ -7,14 +7,14 @@ import { Countdown } from "../../../../shared/runtime/countdown.ts";
 import { systemRuntime } from "../../../../shared/runtime/runtime.ts";
 import { onAbort } from "../../../../shared/runtime/signals.ts";
 import { Watcher } from "../../../../shared/runtime/watcher.ts";
+import { requireStarted, warningsOf } from "../../child/child.ts";
+import type { Inheritance } from "../../child/inheritance.ts";
+import { type Ending, endOf, exitCodeOfSignal, PASSED_SIGNALS, STOP_SIGNALS } from "../../child/protocol.ts";
+import { WardenLink } from "../../child/warden-link.ts";
 import { Failure } from "../../operator/failure.ts";
-import { exitCodeOfSignal } from "../exit.ts";
 import { describe } from "../output.ts";
 import type { Session } from "../session.ts";
 import { ignoring } from "./ignoring.ts";
-import type { Inheritance } from "./inheritance.ts";
-import { type Ending, endOf, PASSED_SIGNALS, STOP_SIGNALS } from "./protocol.ts";
-import { WardenLink } from "./warden-link.ts";
 
 const RETRY_PACE = { firstMs: 250, everyMs: 5000, jitter: 0.5 };
 
@@ -51,8 +51,6 @@ export class Job {
     private readonly plan: Plan,
   ) {
     this.inherited = session.surroundings.inherited;
-    if (this.inherited.hasGarbledArguments)
-      throw new Failure("USAGE", "an argument is not UTF-8, so Node would change it; put the command in a script");
     this.command = ignoring(plan.ignored, plan.command, this.inherited.env);
     this.warden = new WardenLink(this.inherited.descriptors);
   }
@@ -61,7 +59,7 @@ export class Job {
   async run(): Promise<number> {
     const { signal } = this.interruption;
     this.listenForSignals();
-    this.warnOfSurroundings();
+    for (const warning of warningsOf(this.inherited)) this.session.warn(warning);
     try {
       await this.warden.ready;
       const attempt = async (): Promise<{ status: number } | undefined> =>
@@ -83,16 +81,7 @@ export class Job {
   private standByAfter(error: unknown): undefined {
     const wasStopped = error instanceof Failure && (error.code === "LEASE_LOST" || error.code === "HELD_TOO_LONG");
     if (!wasStopped || !this.plan.standsBy || this.wasToldToStop) throw error;
-    this.warn(`${error.message}; standing by`);
-  }
-
-  private warnOfSurroundings(): void {
-    if (process.pid === 1)
-      this.warn(
-        "this is process 1, and cannot reap the orphans of the command; use an init, such as docker run --init",
-      );
-    for (const name of this.inherited.garbledVariables)
-      this.warn(`the variable ${quote(name)} is not UTF-8, so the command will find it changed`);
+    this.session.warn(`${error.message}; standing by`);
   }
 
   private listenForSignals(): void {
@@ -121,7 +110,8 @@ export class Job {
       attempt().catch((error: unknown) => {
         if (!(isOutage(error) || hasCode(error, "QUEUE_FULL") || (standsBy && hasCode(error, "LEASE_LOST"))))
           throw error;
-        if (failure === undefined && deadline.remainingMs > 0) this.warn(`still waiting: ${describe(error).message}`);
+        if (failure === undefined && deadline.remainingMs > 0)
+          this.session.warn(`still waiting: ${describe(error).message}`);
         failure = error;
         return undefined;
       }),
@@ -163,18 +153,17 @@ export class Job {
     // A command that could not start has not done the job, so it keeps nobody else from doing it.
     const mustFree = ending.errno !== undefined || wasRevoked(cause);
     if (!ending.isClear)
-      this.warn("some of the command's processes remain after SIGKILL, so the lease is left to run out");
+      this.session.warn("some of the command's processes remain after SIGKILL, so the lease is left to run out");
     else if (mustFree) await this.tolerating(keeper.release());
     else if (!ending.wasLost || isOverdue) await this.tolerating(finish());
     if (isOverdue && ending.wasLost) throw new Failure("HELD_TOO_LONG", "the command was stopped at --max-hold");
     return this.statusOf(ending, cause as Error | undefined);
   }
 
-  private statusOf({ status, errno, wasLost }: Ending, cause: Error | undefined): number {
+  private statusOf(ending: Ending, cause: Error | undefined): number {
     const { name, command } = this.plan;
-    const file = quote(command[0] ?? "");
-    if (errno === "ENOENT") throw new Failure("COMMAND_NOT_FOUND", `cannot run ${file}: it was not found`);
-    if (errno) throw new Failure("CANNOT_EXECUTE", `cannot run ${file}: ${errno}`);
+    requireStarted(command, ending);
+    const { status, wasLost } = ending;
     if (!wasLost && status !== undefined) return status;
     const why = cause?.message ?? "it was not renewed in time";
     throw new Failure("LEASE_LOST", `lost the lease ${quote(name)}, so the command was stopped: ${why}`);
@@ -182,11 +171,8 @@ export class Job {
 
   /** A failure here never hides the command's own status. */
   private async tolerating(release: Promise<void>): Promise<void> {
-    await release.catch((error: unknown) => this.warn(`the lease is left to run out: ${describe(error).message}`));
-  }
-
-  private warn(message: string): void {
-    const { output, wantsJson } = this.session;
-    output.note(wantsJson ? JSON.stringify({ warning: message }) : `tenure: ${message}`);
+    await release.catch((error: unknown) =>
+      this.session.warn(`the lease is left to run out: ${describe(error).message}`),
+    );
   }
 }

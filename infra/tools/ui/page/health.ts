@@ -1,7 +1,7 @@
 /** What is wrong with a fleet, and what has happened to it. */
 import type { NodeInfo } from "../../../../shared/contract/shapes.ts";
 import { canTakeWork, sweptAt } from "../../../../shared/contract/standing.ts";
-import { endingInWords } from "../../operator/words.ts";
+import { conditionOf, endingInWords } from "../../operator/words.ts";
 import type { Tone } from "./parts.tsx";
 import { count, span } from "./text.tsx";
 
@@ -44,6 +44,8 @@ function troubleOf(node: NodeInfo, now: number, meanLoad: number): Omit<Trouble,
       text: `was ${how}, ${span(now - (history[0]?.at ?? expiresAt))} ago.${estate}`,
     };
   }
+  if (node.exit && isRecent)
+    return { tone: "warn", text: `${conditionOf(node)}, with no drain.${isSwept ? " Nothing is left on it." : had}` };
   if (state !== "alive") return undefined;
   if (evictedAt !== undefined)
     return { tone: "bad", text: `was evicted, and loses all that it has in ${span(expiresAt - now)}.` };
@@ -76,7 +78,7 @@ export function happeningsOf(nodes: NodeInfo[]): Happening[] {
         ending.how === "evicted"
           ? ending.evictedAt
           : (ending.at ?? (ending.epoch === node.epoch ? lastSign : undefined));
-      const kind = ending.how === "replaced" ? "fenced" : ending.how;
+      const kind = ending.how === "replaced" || ending.how === "exited" ? "fenced" : ending.how;
       return at === undefined ? [] : [{ at, nodeId, kind, text: endingInWords(ending) }];
     });
     return [...[...joins].map((at): Happening => ({ at, nodeId, kind: "joined", text: "joined" })), ...endings];

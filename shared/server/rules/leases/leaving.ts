@@ -38,7 +38,7 @@ async function lookOver(call: Call, item: NodeItem, settledNotices: number | und
   await writeSurely(call.heartbeats, call.deadline, nodeKey(nodeRefOf(item)), swept);
 }
 
-export const leaveCluster: Rule<"leaveCluster"> = async (call, { node, settledNotices }) => {
+export const leaveCluster: Rule<"leaveCluster"> = async (call, { node, settledNotices, exit }) => {
   const done = await commit<NodeItem, false>(call, {
     table: call.heartbeats,
     key: nodeKey(node),
@@ -46,13 +46,13 @@ export const leaveCluster: Rule<"leaveCluster"> = async (call, { node, settledNo
       seen && !ifNotDead(seen.item, node.epoch)
         ? { answer: false }
         : {
-            write: leaving(node.epoch, call.now()),
+            write: leaving(node.epoch, call.now(), exit),
             isRuledOutBy: (later) => later.epoch === node.epoch && "ended" in later,
           },
   });
   if (done.applied && done.byThisCall) {
     call.memory.sawNode(done.item);
-    call.report({ event: "node left", node });
+    call.report({ event: "node left", node, exit });
     await bestEffort(
       call,
       lookOver({ ...call, deadline: call.deadline.within(VIEW_STEP_MS) }, done.item, settledNotices),

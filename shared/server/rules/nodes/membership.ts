@@ -43,6 +43,7 @@ export const joinCluster: Rule<"joinCluster"> = async (call, input) => {
   if (byThisCall) call.report({ event: "node joined", node });
   return {
     node,
+    joinedAt: item.joinedAt,
     viewId: call.memory.latestView(node.cluster),
     expiresAt: item.expiresAt,
     notices: noticeCountOf(item),

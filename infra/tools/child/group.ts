@@ -1,16 +1,24 @@
-import { Stopwatch } from "../../../../shared/runtime/countdown.ts";
-import { sleep, systemRuntime } from "../../../../shared/runtime/runtime.ts";
+import { Stopwatch } from "../../../shared/runtime/countdown.ts";
+import { sleep, systemRuntime } from "../../../shared/runtime/runtime.ts";
 
 const POLL_MS = 10;
 const REAPING_MS = 2000;
 
-/** Whether the group still has a process. One that belongs to another user counts, though the signal misses it. */
-export function signalGroup(pid: number, signal: NodeJS.Signals | 0): boolean {
+/** Whether there was anything to signal. Another user's process counts, though the signal misses it. */
+function send(target: number, signal: NodeJS.Signals | 0): boolean {
   try {
-    return process.kill(-pid, signal);
+    return process.kill(target, signal);
   } catch (error) {
     return (error as NodeJS.ErrnoException).code !== "ESRCH";
   }
+}
+
+export function signalGroup(pid: number, signal: NodeJS.Signals | 0): boolean {
+  return send(-pid, signal);
+}
+
+export function hasProcess(pid: number): boolean {
+  return send(pid, 0);
 }
 
 /** SIGTERM, then SIGKILL once `graceLeftMs` runs out. Resolves to whether the group is gone. */

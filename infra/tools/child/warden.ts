@@ -1,15 +1,23 @@
 /**
- * The command's parent: a process in a session of its own, which stops the command by the lease's deadline. It needs
- * neither the network nor `tenure run` for that, so the command cannot outlive the lease when either of those fails.
+ * The command's parent: a process in a session of its own, which stops the command by a deadline, or when the
+ * subcommand that started it has gone. It needs neither the network nor that subcommand, so the command outlives neither its lease nor its node.
  */
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { Stopwatch } from "../../../../shared/runtime/countdown.ts";
-import { sleep, systemRuntime } from "../../../../shared/runtime/runtime.ts";
-import { exitCodeOfSignal } from "../exit.ts";
+import { Stopwatch } from "../../../shared/runtime/countdown.ts";
+import { sleep, systemRuntime } from "../../../shared/runtime/runtime.ts";
 import { signalGroup, stopGroup } from "./group.ts";
 import { passingOn } from "./inheritance.ts";
-import { type Ending, type Instant, msUntil, type News, type Order, PASSED_SIGNALS, type Start } from "./protocol.ts";
+import {
+  type Ending,
+  exitCodeOfSignal,
+  type Instant,
+  msUntil,
+  type News,
+  type Order,
+  PASSED_SIGNALS,
+  type Start,
+} from "./protocol.ts";
 
 /** Timers stand still while the machine is suspended, so the deadline is looked at rather than waited for. */
 const LOOK_MS = 100;
@@ -54,15 +62,17 @@ class Watch {
     this.ending.abort();
   }
 
-  async over({ command: [file = "", ...args], env, descriptors }: Start): Promise<Ending> {
+  async over({ command: [file = "", ...args], env, descriptors, killsLeftovers }: Start): Promise<Ending> {
     if (this.leftMs <= this.graceMs) return { wasLost: true, isClear: true };
     let status: number | undefined;
+    let endedBy: NodeJS.Signals | undefined;
     try {
       const child = spawn(file, args, { env, stdio: passingOn(descriptors), detached: true });
       if (child.pid === undefined) throw (await once(child, "error"))[0];
       this.pid = child.pid;
       child.once("exit", (code, signal) => {
         status = code ?? exitCodeOfSignal(signal as NodeJS.Signals);
+        endedBy = signal ?? undefined;
         this.windUp();
       });
       child.unref();
@@ -77,9 +87,11 @@ class Watch {
     const wasLost = status === undefined || this.leftMs <= 0;
     // Even after a clean exit, whatever the command left running must not outlive the lease.
     const stopping = new Stopwatch(systemRuntime);
-    const isClear = await stopGroup(this.pid, () => Math.min(this.leftMs, this.graceMs - stopping.elapsedMs));
+    const isClear = await stopGroup(this.pid, () =>
+      killsLeftovers && status !== undefined ? 0 : Math.min(this.leftMs, this.graceMs - stopping.elapsedMs),
+    );
     this.pid = undefined;
-    return { status, wasLost, isClear };
+    return { status, signal: endedBy, wasLost, isClear };
   }
 
   private get leftMs(): number {

@@ -1,12 +1,12 @@
 import { type ChildProcess, fork, type IOType } from "node:child_process";
 import { once } from "node:events";
-import { abortable } from "../../../../shared/runtime/signals.ts";
-import { Failure } from "../../operator/failure.ts";
+import { abortable } from "../../../shared/runtime/signals.ts";
+import { Failure } from "../operator/failure.ts";
 import { stopGroup } from "./group.ts";
 import { passingOn } from "./inheritance.ts";
 import { type Ending, type News, type Order, type Start, WARDEN_ARGUMENT } from "./protocol.ts";
 
-/** `tenure run`'s end of the warden. Each stops the command if the other dies. */
+/** A subcommand's end of the warden. Each stops the command if the other dies. */
 export class WardenLink {
   readonly ready: Promise<unknown>;
   private readonly child: ChildProcess;

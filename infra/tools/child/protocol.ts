@@ -1,6 +1,7 @@
-/** What `tenure run`, which renews the lease, and its warden, which runs the command, tell each other. */
-import type { Countdown } from "../../../../shared/runtime/countdown.ts";
-import { systemRuntime } from "../../../../shared/runtime/runtime.ts";
+/** What a subcommand and its warden, which runs the user's command, tell each other. */
+import { constants } from "node:os";
+import type { Countdown } from "../../../shared/runtime/countdown.ts";
+import { systemRuntime } from "../../../shared/runtime/runtime.ts";
 
 export const WARDEN_ARGUMENT = "--warden";
 
@@ -20,6 +21,8 @@ export interface Start {
   descriptors: number[];
   deadline: Instant;
   graceMs: number;
+  /** What the command leaves running when it ends is killed at once, and gets no grace. */
+  killsLeftovers?: boolean;
 }
 
 export type Order =
@@ -33,6 +36,8 @@ export type Order =
 export interface Ending {
   /** The command's exit status, if it ran and ended. */
   status?: number;
+  /** The signal that ended it, if one did. */
+  signal?: NodeJS.Signals;
   /** Why it could not start, such as ENOENT. */
   errno?: string;
   /** It was stopped, or never started, for want of the lease. */
@@ -42,6 +47,10 @@ export interface Ending {
 }
 
 export type News = { type: "ready" } | { type: "started"; pid: number } | { type: "ended"; ending: Ending };
+
+export function exitCodeOfSignal(signal: NodeJS.Signals): number {
+  return 128 + constants.signals[signal];
+}
 
 /** `hrtime` has one origin for the whole machine, where the runtime's monotonic clock has one for each process. */
 function present(): Instant {
