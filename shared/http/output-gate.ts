@@ -63,9 +63,10 @@ function gate(stream: Stream): void {
 
 export function gateReply(request: IncomingMessage, response: ServerResponse, session: Gate): void {
   const own = request.httpVersionMajor === 2 ? (request as IncomingMessage & { stream: Stream }).stream : undefined;
-  const stream: Stream = own ?? request.socket;
+  // A request that a test has made up may have no socket.
+  const stream: Stream | undefined = own ?? request.socket;
   (own ?? (response as Gated))[gateOf] = session;
-  if (!stream[isGated]) gate(stream);
+  if (stream && !stream[isGated]) gate(stream);
 }
 
 /** If what is held can never leave, `lastWords` are sent in its place, provided that the handshake has gone. */

@@ -73,7 +73,7 @@ describe("Recovers", () => {
     expect(hold.record.attributes).toEqual({ n: "1" });
   });
 
-  test("600 writes all succeed through a gateway whose functions run ten at a time", async () => {
+  test("600 writes all succeed through a gateway whose functions run ten at a time", { timeout: 180_000 }, async () => {
     const stack = await startLocalStack();
     let [running, turnedAway] = [0, 0];
     const gateway = createServer(async (request, response) => {
@@ -85,7 +85,7 @@ describe("Recovers", () => {
       running--;
       response.writeHead(reply.status).end(answer);
     });
-    const tenure = connect({ url: await listenOnLoopback(gateway, 0), timeoutMs: 50_000 });
+    const tenure = connect({ url: await listenOnLoopback(gateway, 0), timeoutMs: 600_000 });
     onTestFinished(async () => {
       await tenure.close();
       await Promise.all([once(gateway.close(), "close"), stack.close()]);

@@ -101,6 +101,7 @@ describe("provisioning", () => {
       GlobalSecondaryIndexes: [
         { IndexName: "byAdditionalKey", KeySchema: keys("linkPk", "linkSk"), Projection },
         { IndexName: "byOwner", KeySchema: keys("ownerPk", "ownerSk"), Projection },
+        { IndexName: "byDueTime", KeySchema: keys("duePk", "dueSk"), Projection },
       ],
     });
   });

@@ -42,10 +42,10 @@ describe("with a key, a domain, tracing and warm throughput", () => {
     }
   });
 
-  test("the records table and both its indexes are warmed", () => {
+  test("the records table and all its indexes are warmed", () => {
     expect(propertiesOf(template, "AWS::DynamoDB::Table")[0]).toMatchObject({
       WarmThroughput: warm,
-      GlobalSecondaryIndexes: [{ WarmThroughput: warm }, { WarmThroughput: warm }],
+      GlobalSecondaryIndexes: Array(3).fill({ WarmThroughput: warm }),
     });
   });
 
@@ -75,7 +75,7 @@ describe("with a key, a domain, tracing and warm throughput", () => {
         Dimensions.flatMap(({ Name, Value }) => (Name === "GlobalSecondaryIndexName" ? `${Value} ${MetricName}` : [])),
       );
     expect(dimensions).toEqual(
-      ["byAdditionalKey", "byOwner"].flatMap((index) => [
+      ["byAdditionalKey", "byOwner", "byDueTime"].flatMap((index) => [
         `${index} ReadThrottleEvents`,
         `${index} WriteThrottleEvents`,
       ]),
@@ -109,7 +109,7 @@ test("a deployment in another stack is granted by its name and its API's ID", ()
   expect(granted).toContain(
     "Allow execute-api:Invoke arn:aws:execute-api:eu-west-2:123456789012:abc123/$default/POST/v1/getLease",
   );
-  expect(granted.filter((line) => !/\/v1\/(get|list|retrieve|checkLeases)/.test(line))).toEqual([
+  expect(granted.filter((line) => !/\/v1\/(get|list|retrieve|loadStorage|readParts|checkLeases)/.test(line))).toEqual([
     "Allow lambda:InvokeFunction arn:aws:lambda:eu-west-2:123456789012:function:sip-reader",
   ]);
 });

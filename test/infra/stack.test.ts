@@ -56,15 +56,16 @@ describe("tables", () => {
     );
   });
 
-  test("records is unnamed, on demand and protected, with two keys-only indexes", () => {
+  test("records is unnamed, on demand and protected, with three keys-only indexes", () => {
     const Projection = { ProjectionType: "KEYS_ONLY" };
     expect(template.Resources[RECORDS].Properties).toEqual({
       ...settings,
       KeySchema: keys("pk"),
-      AttributeDefinitions: strings("pk", "linkPk", "linkSk", "ownerPk", "ownerSk"),
+      AttributeDefinitions: strings("pk", "linkPk", "linkSk", "ownerPk", "ownerSk", "duePk", "dueSk"),
       GlobalSecondaryIndexes: [
         { IndexName: "byAdditionalKey", KeySchema: keys("linkPk", "linkSk"), Projection },
         { IndexName: "byOwner", KeySchema: keys("ownerPk", "ownerSk"), Projection },
+        { IndexName: "byDueTime", KeySchema: keys("duePk", "dueSk"), Projection },
       ],
     });
   });
@@ -87,6 +88,7 @@ describe("functions", () => {
       tables: [
         ...on(`<${RECORDS}.Arn>`, "GetItem", "BatchGetItem", "UpdateItem", "BatchWriteItem"),
         ...indexQueries,
+        ...on(`<${RECORDS}.Arn>/index/byDueTime`, "Query"),
         ...on(`<${HEARTBEATS}.Arn>`, "GetItem", "UpdateItem", "Query", "BatchWriteItem"),
       ],
     },
@@ -112,6 +114,7 @@ describe("functions", () => {
       tables: [
         ...on(`<${RECORDS}.Arn>`, "GetItem", "BatchGetItem"),
         ...indexQueries,
+        ...on(`<${RECORDS}.Arn>/index/byDueTime`, "Query"),
         ...on(`<${HEARTBEATS}.Arn>`, "GetItem", "Query"),
       ],
     },

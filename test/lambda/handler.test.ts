@@ -92,7 +92,7 @@ describe("direct invokes", () => {
         if (error.code === "UNKNOWN_OPERATION") message = error.message;
         else serving.push(name);
       }
-      const isRead = /^(retrieve|get|list|checkLeases)/.test(operation);
+      const isRead = /^(retrieve|get|list|checkLeases|loadStorage|readParts)/.test(operation);
       expect(serving.slice(1), operation).toEqual(isRead ? ["reader"] : []);
       expect(message).toContain(`served by the ${serving[0]} function`);
     }

@@ -24,6 +24,12 @@ export async function causeEverything(world, { call, send, join }) {
   await call("tryAdoptRecords", { primaryKeys, node: b });
   await call("heartbeat", { node: c });
   await send("createRecord", { primaryKey: "s3cret-1" });
+  const { record } = await call("createRecord", { primaryKey: "s3cret-5", node: b });
+  const head = { version: 1, runs: [], tail: "AAAA", bytes: 0, dueAt: 1, nextRun: "0.0" };
+  await call("commitStorage", { from: b, commits: [{ primaryKey: "s3cret-5", token: record.owner.token, ...head }] });
+  await call("updateRecord", { primaryKey: "s3cret-5", node: b, idle: true });
+  await call("wakeSessions", { primaryKeys: ["s3cret-5"], from: b, toNodeId: "b" });
+  await call("readParts", { primaryKey: "s3cret-5", run: "0.0", first: 0, count: 1 });
   for (const fault of [throttle, loseRequest, awsError(400, "AccessDeniedException")]) {
     world.proxy.inject(fault === throttle ? anyRequest : recordWrite, fault, 1000);
     await world.skipWaits(() => send("storeRecord", { primaryKey: "s3cret-4" }));

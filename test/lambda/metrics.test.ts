@@ -13,6 +13,8 @@ test("each call's counts go out on one line, with no zero and no text of the use
     { Adoptions: 3 },
     { MissedHeartbeats: 1 },
     { Conflicts: 1 },
+    { Wakings: 1 },
+    { MissingParts: 1 },
     { Unavailable: 1 },
     { UnknownOutcomes: 1 },
     { InternalErrors: 1 },

@@ -1,5 +1,7 @@
 /** The change log, plans for a dead node's records, and tidying up after it. */
+
 import { describe, expect } from "vitest";
+import { PROTOCOL } from "../../shared/contract/limits.ts";
 import { action, throttle } from "../support/proxy.ts";
 import { HOUR_MS, test, times } from "../support/world.ts";
 
@@ -127,5 +129,7 @@ test("a node that is leaving is given nothing", async ({ world }) => {
 });
 
 test("a client that needs a later protocol is told to deploy first", async ({ world }) => {
-  expect((await world.fail("joinCluster", { nodeId: "a", protocol: 3 })).message).toContain("deploy Tenure first");
+  expect((await world.fail("joinCluster", { nodeId: "a", protocol: PROTOCOL + 1 })).message).toContain(
+    "deploy Tenure first",
+  );
 });
