@@ -60,6 +60,8 @@ const projects: Record<string, Settings> = {
 };
 
 export default defineConfig({
+  // For an example that a test imports. tsx and esbuild find this in tsconfig.json.
+  resolve: { alias: { "tenure/http": fileURLToPath(new URL("shared/http/index.ts", import.meta.url)) } },
   plugins: [
     {
       name: "bundle each function once",

@@ -20,10 +20,7 @@ const node = await connect().join({
   labels: zone ? { zone } : undefined,
 });
 
-const counters = node.sessions({
-  onArrive: (session) => ({ count: Number(session.record.attributes.count ?? 0) }),
-  rebalance: zone !== undefined,
-});
+const counters = node.sessions({ rebalance: zone !== undefined });
 if (zone) {
   await node.singletons.register({ id: "scheduler", activate() {}, deactivate() {} });
   await node.partitions("orders", 12, { activate() {}, deactivate() {} });
@@ -31,17 +28,13 @@ if (zone) {
 const router = routeSessions(counters, { keyOf: (request) => request.url?.match(/^\/sessions\/([\w-]+)$/)?.[1] });
 router.attach(server);
 
-server.on("request", async (request, response) => {
-  const session = router.of(request);
-  if (!session) return void response.writeHead(404).end();
-  const count = ++session.state.count;
-  try {
-    // Saved before it is acknowledged, since the demo kills a server. `onSave` alone would cover only a drain.
-    await session.update({ attributes: { count: String(count) } });
-    response.end(JSON.stringify({ server: node.nodeId, count }));
-  } catch {
-    response.writeHead(500).end();
-  }
+server.on("request", (request, response) => {
+  const storage = router.of(request)?.storage;
+  if (!storage) return void response.writeHead(404).end();
+  const count = (storage.get<number>("count") ?? 0) + 1;
+  storage.set("count", count);
+  // The reply leaves only once the count is stored, so no kill can take back what a client has seen.
+  response.end(JSON.stringify({ server: node.nodeId, count }));
 });
 
 process.once("SIGTERM", async () => {

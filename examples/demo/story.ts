@@ -5,6 +5,10 @@ import { counts, problems, stack, start, stop, traffic } from "./fleet.ts";
 
 const tenure = connect({ url: stack.url });
 
+async function storedCount(key: string): Promise<string> {
+  return `${key}=${(await tenure.readStorage(key))?.get("count")}`;
+}
+
 /** Waits until every session has counted three further, then shows who owns what. */
 async function show(step: string): Promise<void> {
   const before = new Map(counts);
@@ -15,7 +19,7 @@ async function show(step: string): Promise<void> {
   console.log(step);
   for (const { nodeId, state } of (await tenure.call("listNodes", {})).nodes) {
     const records = await tenure.retrieveRecordsByOwner(nodeId);
-    const owned = records.map((record) => `${record.primaryKey}=${record.attributes.count}`).sort();
+    const owned = (await Promise.all(records.map(({ primaryKey }) => storedCount(primaryKey)))).sort();
     console.log(`  ${nodeId}  ${state.padEnd(6)}  ${owned.join(" ")}`.trimEnd());
   }
 }

@@ -84,7 +84,7 @@ describe.each([
     expect(readdirSync(join(project, "node_modules/tenure")).sort()).toEqual(["README.md", "dist", "package.json"]);
   });
 
-  test("on `tenure dev`, the README's program claims a session, and hands it over on Ctrl-C", async () => {
+  test("on `tenure dev`, the README's program keeps its count through `kill -9` and Ctrl-C", async () => {
     const url = await tenureDev();
     async function server() {
       const port = await freePort();
@@ -97,8 +97,11 @@ describe.each([
 
     expect(await first.ask()).toBe(`${first.id} counts 1\n`);
     expect(await second.ask()).toBe(`${first.id} counts 2\n`);
-    expect(await first.running.stop("SIGINT")).toEqual({ code: 0, signal: null });
+    await first.running.stop("SIGKILL");
     expect(await second.ask()).toBe(`${second.id} counts 3\n`);
+    const third = await server();
+    expect(await second.running.stop("SIGINT")).toEqual({ code: 0, signal: null });
+    expect(await third.ask()).toBe(`${third.id} counts 4\n`);
   });
 
   test("`aws lambda invoke` works against `tenure dev`", async () => {
