@@ -1,5 +1,5 @@
 /** The bench's other processes, and calls to them. */
-import { fork } from "node:child_process";
+import { fork, spawn } from "node:child_process";
 import { once } from "node:events";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -66,16 +66,26 @@ export class Children {
     };
   }
 
+  /** Runs the `tenure` command, and resolves to the first address that it, or its child, prints. */
+  async tenure(...args: string[]): Promise<string> {
+    const bin = this.compile("tenure", join("infra", "tools", "cli", "main.ts"));
+    const child = spawn(process.execPath, [bin, ...args], { env: offline, stdio: ["ignore", "pipe", "inherit"] });
+    const exited = once(child, "exit");
+    this.stops.push(() => [child.kill("SIGKILL"), exited][1] as Promise<unknown>);
+    const [line] = await once(child.stdout, "data", { signal: AbortSignal.timeout(60_000) });
+    return /http:\S+/.exec(String(line))?.[0] as string;
+  }
+
   /** Newest first, so that none outlives what it calls. */
   async stopAll(): Promise<void> {
     for (const stop of this.stops.splice(0).reverse()) await stop();
   }
 
   /** tsx would add a thread to the memory measured, and a step to each closure made. Users run neither. */
-  private compile(name: string): string {
+  compile(name: string, source = join("test", "bench", "processes", `${name}.ts`)): string {
     const outfile = join(scratch, `${name}.mjs`);
     if (this.compiled.has(name)) return outfile;
-    const entryPoints = [join(projectRoot, "test", "bench", "processes", `${name}.ts`)];
+    const entryPoints = [join(projectRoot, source)];
     buildSync({ entryPoints, outfile, bundle: true, packages: "external", platform: "node", format: "esm" });
     this.compiled.add(name);
     return outfile;

@@ -3,6 +3,7 @@ import { resolve } from "node:path";
 import { Argument, Command } from "commander";
 import { Children, offline } from "./child.ts";
 import { acquire } from "./measures/acquire.ts";
+import { seenDeath, serve } from "./measures/any-language.ts";
 import { bundles } from "./measures/bundles.ts";
 import { clientMemory, lastSave, sessionMemory } from "./measures/client-memory.ts";
 import { contention } from "./measures/contention.ts";
@@ -28,6 +29,8 @@ const measures = {
   handover,
   failover,
   routing,
+  serve,
+  "seen-death": seenDeath,
   deploy,
   recovery,
   "fleet-idle": fleetIdle,

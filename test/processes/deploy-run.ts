@@ -13,6 +13,9 @@ const SERVER = fileURLToPath(new URL("../../examples/rooms/server.ts", import.me
 const EVERY_MS = 2000;
 const PATIENCE_MS = 60_000;
 
+/** Node's arguments for a server with that ID. It prints its URL first. */
+type Program = (name: string) => string[];
+
 export interface DeployReport {
   acknowledged: { requests: number; messages: number };
   /** Acknowledged lines whose number was given again, or that the room does not have at the end. */
@@ -34,7 +37,7 @@ class Deploy {
   };
   readonly children: ChildProcess[] = [];
   /** The servers that the load balancer uses. */
-  readonly serving = new Map<string, { url: string; stop(): Promise<void> }>();
+  readonly serving = new Map<string, { url: string; stop(signal: NodeJS.Signals): Promise<void> }>();
   readonly agent = new Agent({ keepAlive: true, timeout: 2000 });
   isOver = false;
   private isStopping = false;
@@ -44,27 +47,27 @@ class Deploy {
 
   constructor(
     private readonly tenureUrl: string,
-    private readonly program: string[],
+    private readonly program: Program,
   ) {}
 
   async start(name: string) {
     const env = { ...process.env, TENURE_URL: this.tenureUrl };
-    const child = spawn(process.execPath, [...this.program, name], {
+    const child = spawn(process.execPath, this.program(name), {
       env,
       stdio: ["ignore", "pipe", "pipe"],
     });
     this.children.push(child);
     const stderr = text(child.stderr);
     const [url] = await once(child.stdout, "data", { signal: AbortSignal.timeout(PATIENCE_MS) });
-    const stop = async () => {
+    const stop = async (signal: NodeJS.Signals) => {
       this.serving.delete(name);
       this.isStopping = true;
-      child.kill("SIGTERM");
+      child.kill(signal);
       const [code] = await once(child, "exit", { signal: AbortSignal.timeout(PATIENCE_MS) });
       this.isStopping = false;
       this.report.exits.push({ code, stderr: await stderr });
     };
-    this.serving.set(name, { url: String(url).trim(), stop });
+    this.serving.set(name, { url: /http:\S+/.exec(String(url))?.[0] as string, stop });
   }
 
   /** One try, with no retry. */
@@ -132,7 +135,8 @@ export async function runDeploy(
   tenureUrl: string,
   sessions: number,
   rounds: number,
-  program = ["--import", "tsx", SERVER],
+  program: Program = (name) => ["--import", "tsx", SERVER, name],
+  signal: "SIGTERM" | "SIGKILL" = "SIGTERM",
 ): Promise<DeployReport> {
   const deploy = new Deploy(tenureUrl, program);
   const rooms = Array.from({ length: sessions }, (_, index) => `room-${index}`);
@@ -145,7 +149,7 @@ export async function runDeploy(
     await sleep(2 * EVERY_MS);
     for (let round = 0; round < rounds; round++) {
       for (const [name, server] of [...deploy.serving]) {
-        await server.stop();
+        await server.stop(signal);
         await deploy.start(round === 0 ? name : `${name}${round}`);
         await sleep(EVERY_MS / 2);
       }

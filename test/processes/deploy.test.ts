@@ -16,7 +16,10 @@ test.for([
   },
   async ([, program]) => {
     const { url } = await listening(spawnStack());
-    const { acknowledged, lost, failedRequests, exits } = await runDeploy(url, sessions, rounds, [bundled(program)]);
+    const { acknowledged, lost, failedRequests, exits } = await runDeploy(url, sessions, rounds, (name) => [
+      bundled(program),
+      name,
+    ]);
     if (process.env.FULL_DEPLOY) console.log({ acknowledged, lost, failedRequests: failedRequests.length });
     expect({ lost, failedRequests }).toEqual({ lost: 0, failedRequests: [] });
     expect(exits).toEqual(Array(3 * rounds).fill({ code: 0, stderr: "" }));

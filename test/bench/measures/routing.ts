@@ -30,7 +30,7 @@ function repliesUntil(url: URL, session: number, until: number): Promise<number>
   });
 }
 
-async function perSecond(url: string, forMs: number): Promise<number> {
+export async function perSecond(url: string, forMs: number): Promise<number> {
   const startedAt = performance.now();
   const counts = await Promise.all(
     Array.from({ length: CONNECTIONS }, (_, session) => repliesUntil(new URL(url), session, startedAt + forMs)),

@@ -21,6 +21,7 @@ function bareProxy(target: URL): Server {
 }
 
 const api = {
+  proxyTo: (target: string) => listenOnLoopback(bareProxy(new URL(target)), 0),
   /** Given `owner`, the bare port is a proxy to it. */
   async start(url: string, owner?: string) {
     const server = createServer(application);
