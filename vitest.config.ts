@@ -29,15 +29,13 @@ const projects: Record<string, Settings> = {
 
   browser: { include: ["test/browser/*.check.ts"], expect: { poll: { timeout: 30_000 } } },
 
-  // These need Python, with its registry the first time. The first needs Java too, and the second takes minutes.
+  // These need Python with the example's packages. The first needs Java too, and the second takes minutes.
   languages: {
     include: ["test/languages/examples.check.ts"],
-    globalSetup: ["test/languages/python.ts"],
     testTimeout: 120_000,
   },
   "python-faults": {
     include: ["test/languages/faults.check.ts"],
-    globalSetup: ["test/languages/python.ts"],
     testTimeout: 600_000,
   },
 

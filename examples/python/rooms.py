@@ -14,7 +14,9 @@ locks: dict[str, asyncio.Lock] = collections.defaultdict(asyncio.Lock)  # --seri
 
 async def tenure(call: str, source: HTTPConnection, **fields: object) -> dict:
     session = {"key": source.headers["Tenure-Key"], "token": source.headers["Tenure-Token"]}
-    return (await local.post(call, json=session | fields)).raise_for_status().json()
+    reply = await local.post(call, json=session | fields)
+    reply.raise_for_status()
+    return reply.json()
 
 async def say(source: HTTPConnection, text: str) -> dict:
     room = source.headers["Tenure-Key"]

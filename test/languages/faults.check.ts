@@ -28,11 +28,11 @@ test("a rolling deploy of the example loses nothing, and fails no request", asyn
   const { url } = await listening(spawnStack());
   const { acknowledged, lost, failedRequests, exits } = await runDeploy(url, 60, 2, rooms([]));
   console.log({ acknowledged, lost, failedRequests: failedRequests.length });
-  // Uvicorn ends by raising the signal again.
+  // A newer Uvicorn ends by raising the signal again.
   expect({ lost, failedRequests, exits }).toEqual({
     lost: 0,
     failedRequests: [],
-    exits: Array(6).fill({ code: 143, stderr: "" }),
+    exits: Array(6).fill({ code: expect.toBeOneOf([0, 143]), stderr: "" }),
   });
   expect(Math.min(acknowledged.requests, acknowledged.messages)).toBeGreaterThan(60);
 });

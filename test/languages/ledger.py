@@ -15,7 +15,9 @@ def session_of(source):
 
 async def tenure(call, source, **fields):
     key, token = session_of(source)
-    return (await local.post(call, json={"key": key, "token": token, **fields})).raise_for_status().json()
+    reply = await local.post(call, json={"key": key, "token": token, **fields})
+    reply.raise_for_status()
+    return reply.json()
 
 
 async def apply(source, change):
