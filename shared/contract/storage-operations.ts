@@ -1,6 +1,6 @@
 import * as z from "zod/mini";
 import { wireError } from "./errors.ts";
-import { batchOf, cluster, counter, flag, id, integer, key, node, paging, prefixOf } from "./fields.ts";
+import { batchOf, cluster, content, counter, flag, id, integer, key, node, paging, prefixOf } from "./fields.ts";
 import { DAY_MS, DUE_SHARDS, limits } from "./limits.ts";
 import { cursor, type Definition, input, result } from "./operation.ts";
 import { ownershipRecord as record } from "./shapes.ts";
@@ -33,12 +33,24 @@ export const storageOperations = {
     refusals: [],
   },
   writeParts: {
-    summary: "Write parts of a session's storage, for a later commit to name.",
+    summary: "Write parts of a session's storage, for a later commit or import to name.",
     home: "records",
     access: "use",
-    input: () => input({ ...owned, ...newParts, from: z.optional(node) }),
+    input: () => input({ primaryKey: key, token: z.optional(counter), ...newParts, from: z.optional(node) }),
     result: () => result({}),
     refusals: ["RECORD_NOT_FOUND", "NOT_OWNER"],
+  },
+  importSession: {
+    summary: "Create a whole session, kept and idle, in one write.",
+    home: "records",
+    access: "use",
+    input() {
+      const { additionalKeys, attributes, sequence } = content;
+      const storage = z.optional(z.strictObject({ runs: head.runs, tail: head.tail, ...summary }, anObject));
+      return input({ primaryKey: key, cluster, additionalKeys, attributes, sequence, storage, overwrite: flag });
+    },
+    result: () => result({ replaced: z.boolean() }),
+    refusals: ["RECORD_EXISTS"],
   },
   loadStorage: {
     summary: "Read the latest commit of each of up to 100 sessions.",
@@ -52,6 +64,7 @@ export const storageOperations = {
             primaryKey: z.string(),
             exists: z.boolean(),
             token: z.optional(z.int()),
+            revision: z.optional(z.int()),
             head: z.optional(z.object({ ...head, tail: z.string() })),
           }),
         ),

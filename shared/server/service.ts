@@ -23,6 +23,7 @@ import { createRecord, deleteRecord, storeRecord, updateRecord } from "./rules/r
 import { transferRecords } from "./rules/records/transfer.ts";
 import { requestHash } from "./rules/request-hash.ts";
 import { commitStorage } from "./rules/storage/commits.ts";
+import { importSession } from "./rules/storage/importing.ts";
 import { loadStorage, readParts, writeParts } from "./rules/storage/parts.ts";
 import { tidyStorage } from "./rules/storage/tidying.ts";
 import { listDueSessions, listSessions, wakeSessions } from "./rules/storage/waking.ts";
@@ -70,6 +71,7 @@ const rules: { [Name in OperationName]: Rule<Name> } = {
   askNode,
   commitStorage,
   writeParts,
+  importSession,
   loadStorage,
   readParts,
   listSessions,

@@ -78,6 +78,7 @@ test("a real success of every operation, and every error, fit the document", asy
       },
     ],
     ["loadStorage", { primaryKeys: ["k", "none"] }],
+    ["importSession", { primaryKey: "imported" }],
     ["listSessions", {}],
     ["listDueSessions", { withinMs: 600_000 }],
     ["wakeSessions", { primaryKeys: ["k"], from: a, toNodeId: "b" }],

@@ -162,6 +162,13 @@ async function populate(world: World, cluster: string) {
     getQueue: { cluster, name: "pool" },
     commitStorage: { from: node, commits: [{ ...owned, ...head, spill, keep: true }] },
     writeParts: { ...owned, ...spill },
+    importSession: {
+      primaryKey,
+      cluster,
+      attributes: {},
+      overwrite: true,
+      storage: { runs: [], tail: "AAAA", bytes: 3, dueAt: 1 },
+    },
     loadStorage: { primaryKeys: [primaryKey, fresh] },
     readParts: { primaryKey, ...at, count: 2 },
     listSessions: { prefix: cluster, limit: 1 },

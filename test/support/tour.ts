@@ -150,6 +150,10 @@ export async function tour(world: World, { text, amount, additionalKeys, attribu
   const spill = { run: run(0), first: 3, parts: parts.slice(0, 1) };
   await call("commitStorage", { from: heir, commits: [{ ...head, version: 1, spill, keep: true }] });
   await call("commitStorage", { from: heir, commits: [{ ...head, version: 2, nextRun: run(1), dropped: [run(0)] }] });
+  const loose = { ...runs[0], id: runIdOf(world.clock.now * 1000, 0) };
+  const imported = { primaryKey: key("imported"), cluster, additionalKeys: ["imported"], attributes };
+  await call("writeParts", { primaryKey: imported.primaryKey, run: loose.id, first: 0, reserve: 1, parts: ["AAAA"] });
+  await call("importSession", { ...imported, storage: { runs: [loose], tail: head.tail, bytes: 1, dueAt: 1 } });
   await call("loadStorage", { primaryKeys });
   await call("readParts", { primaryKey, run: run(0), first: 0, count: amount(limits.batch) });
   await call("listSessions", { prefix: primaryKey });

@@ -2,6 +2,8 @@
 import type { Writable } from "node:stream";
 import stringWidth from "string-width";
 import { isRefusal, printable, TenureError } from "../../../shared/contract/errors.ts";
+import { Countdown } from "../../../shared/runtime/countdown.ts";
+import { systemRuntime } from "../../../shared/runtime/runtime.ts";
 import { Failure } from "../operator/failure.ts";
 
 export type Stream = Writable & { isTTY?: boolean };
@@ -9,12 +11,15 @@ export type Row = readonly (string | number)[];
 
 const CLEAR_SCREEN = "\u001b[H\u001b[2J";
 const CLEAR_LINE = "\r\u001b[K";
+const TERMINAL_PROGRESS_MS = 250;
+const LOG_PROGRESS_MS = 5000;
 
 export class Output {
   /** Why standard output could not be written, unless its reader just went away. */
   fault: Error | undefined;
   private readonly closing = new AbortController();
   private isMidLine = false;
+  private calm = Countdown.start(systemRuntime, TERMINAL_PROGRESS_MS);
 
   constructor(
     private readonly stdout: Stream,
@@ -52,6 +57,13 @@ export class Output {
     if (!this.stderr.isTTY) return void this.note(text);
     this.stderr.write(CLEAR_LINE + printable(text));
     this.isMidLine = true;
+  }
+
+  /** For work of very many steps. It shows a few a second on a terminal, and one now and then in a log. */
+  progressOften(text: string): void {
+    if (this.calm.remainingMs > 0) return;
+    this.calm = Countdown.start(systemRuntime, this.stderr.isTTY ? TERMINAL_PROGRESS_MS : LOG_PROGRESS_MS);
+    this.progress(text);
   }
 
   endProgress(): void {

@@ -2,6 +2,7 @@ import { Command, CommanderError, Option } from "commander";
 import { printable } from "../../../shared/contract/errors.ts";
 import { defaults } from "../../../shared/contract/limits.ts";
 import { devCommand } from "../../local/command.ts";
+import { exportCommand, importCommand } from "./archives.ts";
 import { callCommand } from "./call.ts";
 import { checkCommand } from "./check.ts";
 import { duration } from "./durations.ts";
@@ -13,6 +14,7 @@ import { recordsCommand } from "./records.ts";
 import { runCommand } from "./run/command.ts";
 import { serveCommand } from "./serve.ts";
 import { examples, Session, type Surroundings } from "./session.ts";
+import { endCommand, sessionsCommand, storageCommand } from "./sessions.ts";
 import { superviseCommand } from "./supervise.ts";
 import { uiCommand } from "./ui.ts";
 import { whoCommand } from "./who.ts";
@@ -57,6 +59,11 @@ export async function runProgram(args: readonly string[], surroundings: Surround
     uiCommand,
     whoCommand,
     nodesCommand,
+    sessionsCommand,
+    storageCommand,
+    endCommand,
+    exportCommand,
+    importCommand,
     recordsCommand,
     leasesCommand,
     cordonCommand,

@@ -7,7 +7,7 @@ import { Contents, timerId, valueId } from "../../../shared/client/storage/conte
 import { Layout } from "../../../shared/client/storage/layout.ts";
 import { Loader } from "../../../shared/client/storage/loader.ts";
 import { DUE_SHARDS, limits } from "../../../shared/contract/limits.ts";
-import { INDEX_PATIENCE_MS, insist, within } from "./insisting.ts";
+import { INDEX_PATIENCE_MS, insist, requireRefusal, within } from "./insisting.ts";
 
 interface Subject {
   primaryKey: string;
@@ -75,5 +75,6 @@ export async function proveTimers(calls: Calls, { primaryKey, node, ttlMs }: Sub
   const waking = { primaryKeys: [primaryKey], from: node, toNodeId: node.nodeId, withinMs };
   const [result] = (await calls.call("wakeSessions", waking)).results;
   insist(result && "woken" in result && result.woken, "an idle session was not woken");
-  return "an idle session was found by its timer, and woken";
+  await requireRefusal(calls.call("importSession", { primaryKey, cluster: node.cluster }), "RECORD_EXISTS");
+  return "an idle session was found by its timer, and woken, and an import did not overwrite it";
 }

@@ -15,6 +15,11 @@ export function conditionOf({ state, evictedAt, cordoned, exit }: NodeInfo): str
     .join(", ");
 }
 
+export function sizeInWords(bytes: number): string {
+  if (bytes < 1024) return `${bytes} B`;
+  return bytes < 2 ** 20 ? `${(bytes / 1024).toFixed(1)} KiB` : `${(bytes / 2 ** 20).toFixed(1)} MiB`;
+}
+
 /** What a ticket holds or waits for. */
 export function shareOf({ kind, limit }: Queue, permits: number): string {
   if (kind === "semaphore") return `${permits} of ${limit} permits`;

@@ -21,6 +21,7 @@ type Found = Result<"loadStorage">["results"][number];
 
 export interface Loaded {
   token: number | undefined;
+  revision: number | undefined;
   contents: Contents;
   stored: Stored;
 }
@@ -39,10 +40,10 @@ export class Loader {
   /** As of one commit. Null if there is no such record. */
   async load(key: string, options: CallOptions): Promise<Loaded | null> {
     options.signal?.throwIfAborted();
-    const { exists, token, head } = await abortable(this.headOf(key, options.timeoutMs), options.signal);
+    const { exists, token, revision, head } = await abortable(this.headOf(key, options.timeoutMs), options.signal);
     const contents = new Contents();
     const stored: Stored = { version: head?.version ?? 0, runs: [], tail: new Set() };
-    if (!head) return exists ? { token, contents, stored } : null;
+    if (!head) return exists ? { token, revision, contents, stored } : null;
     const tail = openTail(head.runs, head.tail);
     if (!tail) throw damaged(key, "its record is damaged");
     function absorb(packed: Buffer): Set<string> {
@@ -56,7 +57,7 @@ export class Loader {
     const runs = await allFinished(head.runs.map((run) => this.bytesOf(key, run, options)));
     stored.runs = head.runs.map((run) => ({ ...run, ids: absorb(runs.shift() as Buffer) }));
     stored.tail = absorb(tail);
-    return { token, contents, stored };
+    return { token, revision, contents, stored };
   }
 
   /** Keys that are asked for together, or while other reads are out, share a call. */

@@ -80,7 +80,7 @@ const whenOptions = z.object({
 /** September 2001. An earlier time is in seconds, or is a wait. */
 const EARLIEST_AT = 1e12;
 
-function requireName(name: string): string {
+export function requireName(name: string): string {
   // Most names are short, and this is most of the cost of a read.
   const isShort = typeof name === "string" && name.length > 0 && name.length * 3 <= limits.keyBytes;
   return isShort && name.isWellFormed() ? name : requireArgument("name", nameRule, name);

@@ -66,24 +66,33 @@ export function hasNoExpiredStorage(now: number): Condition {
   return any(above("expiresAt", now), missing("version"));
 }
 
+export function withHead(
+  at: Moment,
+  cluster: string,
+  commit: Omit<Commit, "token">,
+  isIdle: boolean,
+): Changes<RecordItem> {
+  const { version, nextRun, bytes, dueAt } = commit;
+  return {
+    v: formats.session,
+    leastV: formats.session,
+    version,
+    runs: commit.runs.map(textOf).join(" "),
+    tail: Buffer.from(commit.tail, "base64"),
+    nextRun,
+    bytes,
+    updatedAt: at.now,
+    dueAt: dueAt ?? REMOVE,
+    ...(dueAt === undefined ? noDueEntry : timersEntry(at, cluster, dueAt, isIdle)),
+  };
+}
+
 /** All or nothing: a former owner stores nothing, and nor does a writer that has missed a version. */
 export function committing(at: Moment, cluster: string, commit: Commit): Write<RecordItem> {
-  const { token, version, nextRun, bytes, dueAt } = commit;
-  const follows = version === 1 ? missing("version") : equals("version", version - 1);
+  const follows = commit.version === 1 ? missing("version") : equals("version", commit.version - 1);
   return {
-    condition: all(above("expiresAt", at.now), equals("token", token), follows),
-    changes: {
-      v: formats.session,
-      leastV: formats.session,
-      version,
-      runs: commit.runs.map(textOf).join(" "),
-      tail: Buffer.from(commit.tail, "base64"),
-      nextRun,
-      bytes,
-      updatedAt: at.now,
-      dueAt: dueAt ?? REMOVE,
-      ...(dueAt === undefined ? noDueEntry : timersEntry(at, cluster, dueAt, false)),
-    },
+    condition: all(above("expiresAt", at.now), equals("token", commit.token), follows),
+    changes: withHead(at, cluster, commit, false),
   };
 }
 
