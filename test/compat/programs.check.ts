@@ -31,15 +31,15 @@ describe.each(releases)("release $format", ({ format, released, releaseRoot }) =
     ["this client and this service", onThisPackage, current],
     ["the release's client and this service", onTheRelease, current],
   ])("on %s", (_, node, service) => {
-    test.each(examples)("the release's %s prints what it says", async (name) => {
+    test.each(examples)("the release's %s prints what it says, or meets a change in the changelog", async (name) => {
       const stack = await service("tenure/local").startLocalStack();
       onTestFinished(() => stack.close());
       const [, promised] = readFileSync(join(releaseRoot, "examples", name), "utf8").split("// Prints:\n");
-      const run = await node(["--import", "tsx", name], {
-        TENURE_URL: stack.url,
-        DYNAMODB_ENDPOINT: stack.dynamodbEndpoint,
-      });
-      expect(run).toEqual({ stdout: promised.replace(/^\/\/ ?/gm, ""), stderr: "" });
+      const run = node(["--import", "tsx", name], { TENURE_URL: stack.url, DYNAMODB_ENDPOINT: stack.dynamodbEndpoint });
+      // It hands a session to a node that runs none, where it would be stranded. The changelog has that refusal.
+      if (name === "prometheus.ts" && node === onThisPackage)
+        await expect(run).rejects.toThrow('node "b" does not run sessions such as "room-1"');
+      else expect(await run).toEqual({ stdout: promised.replace(/^\/\/ ?/gm, ""), stderr: "" });
     });
   });
 

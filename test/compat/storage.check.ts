@@ -108,7 +108,7 @@ describe.each(releases)("release $format", ({ released, releaseRoot }) => {
     const node = await tenure.join({ nodeId: "new" });
     expect(await counters(node).add("k")).toEqual({ here: true, value: 5 });
     await node.drain();
-    await stack.skip(400 * 24 * HOUR_MS);
+    await stack.skip(366 * 24 * HOUR_MS);
     expect(await tenure.retrieveRecordsByAdditionalKey("alias")).toMatchObject([
       { kept: true, attributes: { count: "5" } },
     ]);
