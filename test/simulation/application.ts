@@ -179,7 +179,7 @@ export class Application {
     const { count, life } = stay;
     const saving = this.hook(session, "onSave", async () => {
       if (this.stage.weather.strikes("onSave outlasts its time", 0.15)) await this.server.machine.sleep(5800);
-      save.asked = count;
+      save.asked = { at: this.stage.scheduler.now, count };
       await session.update({ attributes: { count: String(count), life } });
       save.done = { at: this.stage.scheduler.now, count };
     });

@@ -78,7 +78,7 @@ export interface Stay {
   /** `doneAt` is left out while a piece of work is half done. */
   work: { at: number; count: number; isAcknowledged: boolean; doneAt?: number }[];
   /** Each call of `onSave`. `asked` is the count that it went on to give to `update`. */
-  saves: { at: number; asked?: number; endedAt?: number; done?: Stored }[];
+  saves: { at: number; asked?: Stored; endedAt?: number; done?: Stored }[];
   /** The updates that work made itself. */
   updates: Stored[];
   /** The application ended it. */

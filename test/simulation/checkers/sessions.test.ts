@@ -89,8 +89,20 @@ test.for([
     [1, 0].map((loaded) =>
       historyOf({
         stays: [
-          stay({ work, saves: [{ at: 20, asked: 1 }], left: { ...left, kind: "outage" } }),
+          stay({ work, saves: [{ at: 20, asked: { at: 20, count: 1 } }], left: { ...left, kind: "outage" } }),
           stay({ at: 50, loaded }),
+        ],
+      }),
+    ),
+  ],
+  [
+    "the same, though not a save whose time was up",
+    outageIsNoLoss,
+    [5020, 5019].map((at) =>
+      historyOf({
+        stays: [
+          stay({ work, saves: [{ at: 20, asked: { at, count: 1 } }], left: { ...left, kind: "outage" } }),
+          stay({ at: 6000 }),
         ],
       }),
     ),

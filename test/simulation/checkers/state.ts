@@ -8,11 +8,14 @@ const STALE_REPLY_MS = 1001;
 /** Less than work in flight is given while a term has long to run. */
 const UNHURRIED_MS = 700;
 const SAFE_TERM_MS = 1500;
+/** What `onSave` gets, with any grace that is simulated. An update that comes later must be refused. */
+const SAVE_MS = 5000;
 
 const subjectOf = ({ key }: Stay) => ({ kind: "record" as const, key });
 const storedBy = ({ saves, updates }: Stay): Stored[] => [...updates, ...saves.flatMap(({ done }) => done ?? [])];
 const savedBy = (stay: Stay) => Math.max(stay.loaded, ...storedBy(stay).map(({ count }) => count));
-const askedBy = (stay: Stay) => Math.max(savedBy(stay), ...stay.saves.map(({ asked = 0 }) => asked));
+const askedBy = (stay: Stay) =>
+  Math.max(savedBy(stay), ...stay.saves.map(({ at, asked }) => (asked && asked.at - at < SAVE_MS ? asked.count : 0)));
 const acknowledgedBy = ({ loaded, work }: Stay) =>
   Math.max(loaded, ...work.map((each) => (each.isAcknowledged ? each.count : 0)));
 
