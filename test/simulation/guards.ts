@@ -1,5 +1,6 @@
 /** The guards that the simulation is shown to need. */
 import type { Guard } from "./guard.ts";
+import { recoveryGuards } from "./recovery-guards.ts";
 import { sessionGuards } from "./session-guards.ts";
 
 export const guards: Guard[] = [
@@ -270,4 +271,5 @@ export const guards: Guard[] = [
     needs: "locks",
   },
   ...sessionGuards,
+  ...recoveryGuards,
 ];

@@ -22,9 +22,11 @@ export async function expectRecovery({ chance, scheduler, cloud, servers, stalls
   capacity.perSecond = (2 * resting * 1000) / forMs;
   if (isStall) capacity.stall(forMs);
   else capacity.throttledUntil = scheduler.now + forMs;
+  capacity.arrivals.clear();
   const during = await callsIn(forMs);
+  const kinds = [...capacity.arrivals].map(([operation, count]) => `${count} ${operation}`).join(", ");
   if (isStall && during > 1.25 * resting)
-    stalls.push(`${RECOVERS} grew by ${during} calls, against ${resting} at rest`);
+    stalls.push(`${RECOVERS} grew by ${during} calls (${kinds}), against ${resting} at rest`);
   await scheduler.sleep(forMs + TIMEOUT_MS);
   const down = [...servers.values()].filter(({ node }) => !node?.isAlive).map(({ nodeId }) => nodeId);
   if (down.length > 0) stalls.push(`${RECOVERS} cleared in time for ${down}`);

@@ -11,13 +11,13 @@ export const sessionGuards: Guard[] = [
         'state === "loading" ? "shut" : "open"',
       ],
     ],
-    seed: 2,
+    seed: 15,
     needs: "sessions",
   },
   {
     name: "the wait for work in flight",
     edits: [["client/sessions/lifecycle.ts", "if (!this.gate.isQuiet) await", "if (false) await"]],
-    seed: 2,
+    seed: 15,
     needs: "sessions",
   },
   {
@@ -49,7 +49,7 @@ export const sessionGuards: Guard[] = [
   {
     name: "the failed save that stops a hand-over",
     edits: [["client/sessions/lifecycle.ts", "if (!onUnsaved) throw failure;", "if (!onUnsaved) return;"]],
-    seed: 2,
+    seed: 54,
     needs: "sessions",
   },
   {
@@ -111,7 +111,7 @@ export const sessionGuards: Guard[] = [
   {
     name: "the sending of the last save after an outage",
     edits: [["client/sessions/lifecycle.ts", 'this.isDirty && this.saver ? "unsent" : "gone"', '"gone"']],
-    seed: 2,
+    seed: 10,
     needs: "sessions",
   },
   {
