@@ -32,6 +32,10 @@ export type AlarmName =
   | "MissedHeartbeats"
   | "Fences"
   | "SlowCalls"
+  | "FailedLoads"
+  | "FailedSaves"
+  | "SlowCommits"
+  | "OverdueTimers"
   | "FunctionErrors"
   | "FunctionThrottles";
 
@@ -117,6 +121,31 @@ export class Monitoring extends Construct {
         meaning: "several nodes were taken for dead",
       },
       SlowCalls: { metric: this.latency("p99"), atLeast: 1000, minutes: 3, meaning: "calls are taking a second" },
+      // One failure is reported for 70 s, which can touch three minutes.
+      FailedLoads: {
+        metric: this.worst("FailedLoads"),
+        atLeast: 1,
+        minutes: 4,
+        meaning: "sessions keep failing to load",
+      },
+      FailedSaves: {
+        metric: this.worst("FailedSaves"),
+        atLeast: 1,
+        minutes: 1,
+        meaning: "a session could not be saved",
+      },
+      SlowCommits: {
+        metric: this.worst("SlowCommits"),
+        atLeast: 1,
+        minutes: 4,
+        meaning: "replies keep waiting seconds for storage",
+      },
+      OverdueTimers: {
+        // A timer that no node can ring is seen once in five minutes.
+        metric: this.worst("OverdueTimers").with({ period: Duration.minutes(10) }),
+        atLeast: 1,
+        meaning: "timers are failing, or are not being rung",
+      },
       FunctionErrors: {
         metric: sumOf("Function errors", this.ofFunctions("Errors", "Sum")),
         atLeast: 1,
@@ -141,6 +170,9 @@ export class Monitoring extends Construct {
       Nodes: counts("MissedHeartbeats", "Fences"),
       Ownership: counts("Adoptions", "Wakings", "Conflicts"),
       Faults: counts("Unavailable", "UnknownOutcomes", "InternalErrors", "MissingParts"),
+      "Sessions in trouble, on the worst node": (
+        ["FailedLoads", "FailedSaves", "SlowCommits", "OverdueTimers"] as const
+      ).map((name) => this.worst(name)),
       "Latency, batches apart": [this.latency("p50"), this.latency("p99")],
       "Function duration, p99": lambda("Duration", "p99"),
       Calls: lambda("Invocations", "Sum"),
@@ -175,6 +207,11 @@ export class Monitoring extends Construct {
 
   private count(name: CountName): Metric {
     return this.custom(name, "Sum");
+  }
+
+  /** Every heartbeat gives a node's number again, so a sum would mean nothing. */
+  private worst(name: CountName): Metric {
+    return this.custom(name, "Maximum");
   }
 
   private latency(percentile: string): Metric {

@@ -24,6 +24,7 @@ import { Directory } from "./sessions/directory.ts";
 import { Rebalancer } from "./sessions/rebalancer.ts";
 import { Seeker } from "./sessions/seeker.ts";
 import { type SessionOptions, type Sessions, sessionsOf, settingsOf } from "./sessions/sessions.ts";
+import { Troubles } from "./sessions/troubles.ts";
 import { Waker } from "./sessions/waker.ts";
 import { Committer } from "./storage/committer.ts";
 import { Loader } from "./storage/loader.ts";
@@ -37,6 +38,7 @@ export class Fleet {
   private readonly writes: OwnWrites;
   private readonly committer: Committer;
   private readonly loader: Loader;
+  private readonly troubles: Troubles;
   private readonly peers: Peers;
   private readonly handOvers: HandOvers;
   private readonly reconciler: Reconciler;
@@ -55,13 +57,18 @@ export class Fleet {
     this.writes = new OwnWrites(context, membership, this.holds);
     this.committer = new Committer(context, membership);
     this.loader = new Loader(context.caller);
+    this.troubles = new Troubles(context.runtime);
     this.roster = new Roster(context, membership);
     this.profile = new Profile(context, membership, this.roster);
     this.peers = new Peers(context, membership, this.roster);
     this.handOvers = new HandOvers(context, membership, this.holds, this.writes, directories, this.peers);
     this.reconciler = new Reconciler(context, membership, this.roster, this.holds, directories, signal);
     this.failovers = new Failovers(context, membership, this.roster, this.profile, this.reconciler, signal);
-    membership.measureLoad = () => ({ records: this.holds.size, sessions: directories.map(({ load }) => load) });
+    membership.measureLoad = () => ({
+      records: this.holds.size,
+      sessions: directories.map(({ load }) => load),
+      trouble: this.troubles.report(),
+    });
     membership.onEvicted = () => this.drain(true, Promise.resolve()).drained;
     membership.onChange((change) => {
       if (change !== "joined" || signal.aborted) return;
@@ -91,6 +98,7 @@ export class Fleet {
       holds,
       this.committer,
       this.loader,
+      this.troubles,
       handOvers,
       reconciler,
       settings,

@@ -1,6 +1,6 @@
 /** The rules for what a node says of itself to its peers. */
 import * as z from "zod/mini";
-import { counter, flag, id, integer, isObject, prefix } from "./fields.ts";
+import { counter, flag, id, integer, isObject, key, prefix } from "./fields.ts";
 import { limits } from "./limits.ts";
 
 function listOf<Element extends z.ZodMiniType>(
@@ -66,7 +66,15 @@ export const runs = z.strictObject(
 /** The work that a node can take. A node that gives this, even empty, also watches its neighbours. */
 export type Runs = z.output<typeof runs>;
 
-export const load = z.strictObject({ records: counter, sessions: listOf(counter, limits.prefixes) }, anObject);
+export const troubleKinds = ["load", "save", "slow", "timer"] as const;
+const trouble = z.strictObject({ kind: z.enum(troubleKinds), sessions: counter, key, cause: key }, anObject);
+/** How many of a node's sessions have lately failed to load or save, been slow to commit, or had a timer fail, with the latest. */
+export type StateTrouble = z.output<typeof trouble>;
+
+export const load = z.strictObject(
+  { records: counter, sessions: listOf(counter, limits.prefixes), trouble: listOf(trouble, troubleKinds.length) },
+  anObject,
+);
 /** How many records a node holds, and how many sessions it has for each entry of `runs.sessions`. */
 export type Load = z.output<typeof load>;
 

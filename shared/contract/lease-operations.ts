@@ -15,7 +15,7 @@ import {
 } from "./fields.ts";
 import { limits } from "./limits.ts";
 import { cursor, type Definition, input, result } from "./operation.ts";
-import { lease, nodeState, queue, ticket } from "./shapes.ts";
+import { lease, nodeRef, nodeState, queue, ticket } from "./shapes.ts";
 
 const named = { cluster, name: key };
 const grant = z.strictObject({ name: key, token: counter }, { error: "must be an object with name and token" });
@@ -73,6 +73,8 @@ export const leaseOperations = {
         lease: z.nullable(lease),
         nodeState: z.nullable(nodeState),
         previousHolder: z.nullable(z.string()),
+        /** With no lease, the node that the last one was bound to. `nodeState` is then its state. */
+        previousNode: z.optional(nodeRef),
         retryAfterMs: z.int(),
       }),
     refusals: [],

@@ -88,7 +88,7 @@ export const nodeOperations = {
     summary: "Refuse a node's heartbeats from now on. It keeps the time that it was promised.",
     home: "nodes",
     access: "admin",
-    input: () => input({ ...named, by: z.optional(id) }),
+    input: () => input({ ...named, epoch: z.optional(counter), by: z.optional(id) }),
     result: () => described,
     refusals: ["SUPERSEDED"],
   },

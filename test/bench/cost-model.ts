@@ -34,7 +34,7 @@ const LINGER_S = 2 * 86_400;
 /** A metric is billed only for the hours in which it is written, and a healthy fleet writes only `Latency`. */
 const METRICS_WRITTEN = 1;
 /** An alarm on a sum is billed for each metric in it. */
-const ALARM_METRICS = 22;
+const ALARM_METRICS = 28;
 
 /** The stage's own format, filled with values of the usual length. */
 export function accessLogBytes(operation: OperationName): number {

@@ -1,21 +1,12 @@
 /** What the page does to real servers, and what it shows as they die. */
-import type { Page } from "playwright-core";
 import { expect, test } from "vitest";
 import { counters } from "../support/counters.ts";
 import { TestProcess } from "../support/processes.ts";
 import { times } from "../support/world.ts";
-import { browserForFile, deployment, picture, sees } from "./browser.ts";
+import { browserForFile, confirm, deployment, picture, sees } from "./browser.ts";
 
 const open = browserForFile();
 const QUICK = { heartbeatTimeoutMs: 4500 };
-
-async function confirm(page: Page, verb: string, outcome: string | RegExp) {
-  const dialog = page.getByRole("dialog");
-  await dialog.getByRole("button", { name: verb, exact: true }).click();
-  await dialog.getByText(outcome).waitFor();
-  await picture(page, `done-${verb}`);
-  await page.keyboard.press("Escape");
-}
 
 test("a move asks first, and is then a clean hand-over that the history shows", async () => {
   const { tenure, at } = await deployment("--allow-actions");
@@ -31,7 +22,7 @@ test("a move asks first, and is then a clean hand-over that the history shows", 
   await page.getByRole("button", { name: "Cancel" }).click();
   expect(a.counts()).toEqual({ room: 1 });
   await ask();
-  await page.getByLabel("To").selectOption("b");
+  await page.getByRole("combobox").selectOption("b");
   await picture(page, "ask-Move");
   await confirm(page, "Move", /Moved 1 of 1 to "b"/);
   await sees(page, "its owner was asked to hand it over");

@@ -61,6 +61,38 @@ export async function deployment(...flags: string[]) {
 
 export const sees = (page: Page, text: string | RegExp) => page.getByText(text).first().waitFor();
 
+export const rowsOf = (page: Page, card?: string) =>
+  (card ? page.getByRole("region", { name: card, exact: true }) : page)
+    .locator("tbody tr")
+    .evaluateAll((rows) => rows.map((row) => [...row.children].map((cell) => cell.textContent.trim())));
+
+export const firstColumn = async (page: Page, card?: string) => (await rowsOf(page, card)).map(([first]) => first);
+
+/** Opens an action's dialog. */
+export async function propose(page: Page, label: string) {
+  await page
+    .getByRole("button", { name: `${label}…`, exact: true })
+    .first()
+    .click();
+  await sees(page, /^Now: /);
+  return page.getByRole("dialog");
+}
+
+export async function confirm(page: Page, verb: string, outcome: string | RegExp) {
+  const dialog = page.getByRole("dialog");
+  await dialog.getByRole("button", { name: verb, exact: true }).click();
+  await dialog.getByText(outcome).waitFor();
+  await picture(page, `done-${verb}`);
+  await page.keyboard.press("Escape");
+}
+
+/** A node that never beats again, and so reports only what is given here. */
+export async function mute(tenure, nodeId: string, { load, ...input } = {}) {
+  const { node } = await tenure.call("joinCluster", { nodeId, heartbeatTimeoutMs: 600_000, ...input });
+  if (load) await tenure.call("heartbeat", { node, load });
+  return node;
+}
+
 /** With `SCREENSHOTS` set to a folder, it keeps a picture there. */
 export async function picture(page: Page, name: string) {
   if (process.env.SCREENSHOTS)

@@ -56,6 +56,7 @@ test("every view opens at its own address, in both themes and at both widths, wi
     semaphore: ["/lease?name=exports", "waiting"],
     record: ["/record?key=call-7", "its owner had more than its share"],
     search: ["/search?q=sip:alice@example.com", "call-7"],
+    sessions: ["/sessions", "There are no kept sessions"],
     empty: ["/?cluster=other", "This cluster has no nodes"],
   };
   const page = await open(made.url);
@@ -118,7 +119,7 @@ test("stored text stays text, and only a web address is a link", async () => {
   const page = await open(at("/"));
   await page.getByRole("cell").getByRole("link").click();
   await page.getByRole("cell").getByRole("link").click();
-  await sees(page, "It has not moved");
+  await sees(page, "No move is recorded");
   expect(await page.locator("h1 bdi").textContent()).toBe(HOSTILE.replace("\u202e", "\\u202e"));
   expect(await page.locator("main img").count()).toBe(0);
   expect(await page.locator('main a:not([href^="/"])').allTextContents()).toEqual(["https://a.example.test/"]);
@@ -154,7 +155,7 @@ test("without its secret the page says how to get in, and shows nothing", async 
   await sees(page, "This cluster has no nodes");
 });
 
-test("with 1,000 nodes the trouble comes first, a look is one call, and a hidden tab makes none", async () => {
+test("with 1,000 nodes the trouble comes first, a look is a few calls, and a hidden tab makes none", async () => {
   const { tenure, wire, at } = await deployment();
   await mapConcurrently(
     times(999, (index) => index),
@@ -184,7 +185,7 @@ test("with 1,000 nodes the trouble comes first, a look is one call, and a hidden
   const calls = wire.calls.length;
   const { ageMs, againInMs } = await (await page.waitForResponse(/api\/fleet/)).json();
   expect(ageMs + againInMs).toBeGreaterThanOrEqual(1500);
-  expect(wire.calls.length - calls).toBeLessThanOrEqual(1);
+  expect(wire.calls.length - calls).toBeLessThanOrEqual(3);
 
   await page.clock.install();
   await page.reload();

@@ -62,7 +62,7 @@ test("the dashboard shows every metric that the handlers emit, and it and the al
         ...Dimensions.flatMap(({ Name, Value }) => [Name, Value]),
       ]),
   );
-  expect(alarmed.size).toBe(6);
+  expect(alarmed.size).toBe(10);
   expect([...alarmed].filter((metric) => !emitted.has(metric))).toEqual([]);
 });
 

@@ -1,10 +1,10 @@
 import { Command, InvalidArgumentError } from "commander";
 import ms from "ms";
-import type { Lease, Queue, Result } from "../../../shared/client/index.ts";
+import type { Lease, Result } from "../../../shared/client/index.ts";
 import { reservedName } from "../../../shared/client/locks/names.ts";
 import { hasCode, quote } from "../../../shared/contract/errors.ts";
 import { Failure } from "../operator/failure.ts";
-import { listHoldings } from "../operator/holdings.ts";
+import { type Holding, holdingsOf, listHoldings } from "../operator/holdings.ts";
 import { endsWithin, grantsIn, revoke } from "../operator/revoking.ts";
 import { shareOf } from "../operator/words.ts";
 import { duration, relative } from "./durations.ts";
@@ -19,20 +19,9 @@ function rowOf(lease: Lease, kind: string, waiting: number, now: number): Row {
   return [lease.name, kind, lease.holder, lease.token, relative(lease.acquiredAt, now), kept, waiting || "-"];
 }
 
-function rowsOf(leases: Lease[], queues: Queue[], now: number): Row[] {
-  const waiting = ({ tickets }: Queue): number => tickets.filter(({ granted }) => !granted).length;
-  const turns = new Map(queues.flatMap((queue) => (queue.kind === "lease" ? [[queue.name, waiting(queue)]] : [])));
-  const leaseRows = leases.map((lease) => rowOf(lease, "lease", turns.get(lease.name) ?? 0, now));
-  const held = new Set(leases.map(({ name }) => name));
-  const queueRows = queues.flatMap((queue): Row[] => {
-    const holders = queue.tickets.filter(({ granted }) => granted);
-    if (holders.length > 0)
-      return holders.map((each) => rowOf(each, shareOf(queue, each.permits), waiting(queue), now));
-    return queue.kind === "lease" && held.has(queue.name)
-      ? []
-      : [[queue.name, queue.kind, "-", "-", "-", "-", waiting(queue)]];
-  });
-  return [...leaseRows, ...queueRows];
+function rowsOf({ name, kind, holders, waiters, queue }: Holding, now: number): Row[] {
+  if (holders.length === 0) return [[name, kind, "-", "-", "-", "-", waiters.length]];
+  return holders.map((each) => rowOf(each, queue ? shareOf(queue, each.permits ?? 1) : kind, waiters.length, now));
 }
 
 export function leasesCommand(session: Session): Command {
@@ -44,7 +33,7 @@ export function leasesCommand(session: Session): Command {
     .action(async (prefix: string | undefined, { node: nodeId }: { node?: string }) => {
       const { cluster } = session;
       const { leases, queues, now } = await listHoldings(session.connect(), { cluster, prefix, nodeId });
-      const rows = rowsOf(leases, queues, now);
+      const rows = holdingsOf({ leases, queues }).flatMap((holding) => rowsOf(holding, now));
       const where = `in the cluster ${quote(cluster)}${prefix ? ` that begins with ${quote(prefix)}` : ""}`;
       await session.show({ leases, queues, now }, () =>
         rows.length === 0 ? [`Nothing is held ${where}.`] : table([HEADINGS, ...rows]),
@@ -75,9 +64,11 @@ export function revokeCommand(session: Session): Command {
       const { cluster } = session;
       const tenure = session.connect();
       const tryName = (name: string): Promise<Result<"revokeLease">> =>
-        revoke(tenure, { cluster, name, token: flags.token, evict: flags.evict }).catch((error: unknown) => {
-          throw hasCode(error, "LEASE_HELD") ? new Failure("REFUSED", `${error.message}, or give --evict`) : error;
-        });
+        revoke(tenure, { cluster, name, token: flags.token, evict: flags.evict }, session.audience).catch(
+          (error: unknown) => {
+            throw hasCode(error, "LEASE_HELD") ? new Failure("REFUSED", `${error.message}, or give --evict`) : error;
+          },
+        );
       let result = await tryName(given);
       if (grantsIn(result).length === 0) result = await tryName(reservedName("singleton", given));
       const grants = grantsIn(result);

@@ -25,7 +25,7 @@ async function move(session: Session, keys: string[], flags: Flags): Promise<voi
   if (keys.length === 0 && flags.from === undefined)
     throw new Failure("USAGE", "say what to move: --from NODE, keys, or both");
   const order = { ...flags, cluster, keys };
-  const { report, total, summary, warnings } = await moveRecords(session.connect(), order, (text) =>
+  const { report, total, summary, warnings } = await moveRecords(session.connect(), order, session.audience, (text) =>
     output.progress(text),
   );
   output.endProgress();
@@ -35,6 +35,8 @@ async function move(session: Session, keys: string[], flags: Flags): Promise<voi
     summary,
     ...table(failed.map(({ primaryKey, code, message }) => [primaryKey, code, message])),
   ]);
+  const isKept = failed.some(({ code }) => code === "NOT_HANDED_OVER");
+  const advice = isKept ? ", and --force takes what an owner will not hand over, with no save" : "";
   if (failed.length > 0)
-    throw new Failure("INCOMPLETE", `${failed.length} of ${total} failed; it is safe to run again`);
+    throw new Failure("INCOMPLETE", `${failed.length} of ${total} failed; it is safe to run again${advice}`);
 }

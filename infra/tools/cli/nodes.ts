@@ -2,17 +2,20 @@ import { Command } from "commander";
 import type { NodeInfo, Tenure } from "../../../shared/client/index.ts";
 import { hasCode, quote } from "../../../shared/contract/errors.ts";
 import { sleep, systemRuntime } from "../../../shared/runtime/runtime.ts";
-import { evict, readView, setCordon, type View } from "../operator/nodes.ts";
+import { type Survey, troublesOf } from "../operator/health.ts";
+import { evict, setCordon } from "../operator/nodes.ts";
+import { Surveyor } from "../operator/survey.ts";
 import { conditionOf, endingInWords } from "../operator/words.ts";
 import { duration, moment, relative } from "./durations.ts";
 import { list, table } from "./output.ts";
 import { examples, type Session } from "./session.ts";
 
 const WATCH_INTERVAL_MS = 2000;
+const DEAD_NODES_LOOKED_AT = 50;
 
 export function nodesCommand(session: Session): Command {
   return new Command("nodes")
-    .description("List the cluster's nodes.")
+    .description("List the cluster's nodes, and say what is wrong.")
     .option("--watch", "keep listing them until interrupted")
     .option(
       "--interval <duration>",
@@ -23,7 +26,7 @@ export function nodesCommand(session: Session): Command {
     .action(async (flags: { watch?: true; interval?: number }) => {
       const tenure = session.connect();
       if (flags.watch || flags.interval) await watch(session, tenure, flags.interval ?? WATCH_INTERVAL_MS);
-      else await showView(session, await readView(tenure, session.cluster));
+      else await showView(session, await new Surveyor(DEAD_NODES_LOOKED_AT).survey(tenure, session.cluster));
     });
 }
 
@@ -34,12 +37,14 @@ export function evictCommand(session: Session): Command {
     .addHelpText("after", examples("tenure evict edge-1"))
     .action(async (nodeId: string) => {
       const { cluster } = session;
-      const { node, now } = await evict(session.connect(), { cluster, nodeId });
+      const { node, now } = await evict(session.connect(), { cluster, nodeId }, session.audience);
       const name = `${quote(nodeId)} (epoch ${node.epoch})`;
       await session.show({ node, now }, () => [
         node.state === "fenced" || node.state === "left"
           ? `${name} is dead: ${node.state}.`
-          : `Evicted ${name}. Its deadline is ${moment(node.expiresAt, now)}.`,
+          : node.evictedAt === undefined
+            ? `Evicted ${quote(nodeId)}. It has already joined again, as epoch ${node.epoch}.`
+            : `Evicted ${name}. Its deadline is ${moment(node.expiresAt, now)}.`,
       ]);
     });
 }
@@ -59,18 +64,28 @@ function cordoning(session: Session, name: "cordon" | "uncordon", description: s
     .addHelpText("after", examples(`tenure ${name} edge-1`))
     .action(async (nodeId: string) => {
       const { cluster, output } = session;
-      const { node, now } = await setCordon(session.connect(), { cluster, nodeId }, name === "cordon");
+      const { node, now } = await setCordon(
+        session.connect(),
+        { cluster, nodeId },
+        name === "cordon",
+        session.audience,
+      );
       if (node.cordoned && !node.runs)
         output.note(`tenure: warning: ${quote(nodeId)} cannot be told, so it may still take work for itself`);
       await session.show({ node, now }, () => [`${quote(nodeId)} (epoch ${node.epoch}) is ${conditionOf(node)}.`]);
     });
 }
 
-function showView(session: Session, view: View): Promise<void> {
-  const { nodes, now } = view;
-  return session.show(view, () =>
+function showView(session: Session, survey: Survey & { viewId: number; now: number }): Promise<void> {
+  const { nodes, viewId, now, unknowns } = survey;
+  const troubles = troublesOf(survey, now);
+  const wrongs = troubles.map(({ nodeId, text, key, cause }) =>
+    [nodeId && quote(nodeId), text, key && `${quote(key)}${cause ? ":" : "."}`, cause].filter(Boolean).join(" "),
+  );
+  const verdict = wrongs.length + unknowns.length > 0 ? ["", ...wrongs, ...unknowns] : [];
+  return session.show({ nodes, viewId, now, troubles, unknowns }, () =>
     nodes.length === 0
-      ? [`The cluster ${quote(session.cluster)} has no nodes.`]
+      ? [`The cluster ${quote(session.cluster)} has no nodes.`, ...verdict]
       : table([
           ["NODE", "STATE", "EPOCH", "JOINED", "HEARTBEAT", "DEADLINE", "LOAD", "LABELS", "URIS"],
           ...nodes.map((node) => [
@@ -82,7 +97,7 @@ function showView(session: Session, view: View): Promise<void> {
             list(Object.entries(node.labels ?? {}).map(([name, value]) => `${name}=${value}`)),
             list(node.uris),
           ]),
-        ]).concat(endingLines(nodes, now)),
+        ]).concat(endingLines(nodes, now), verdict),
   );
 }
 
@@ -99,9 +114,10 @@ function endingLines(nodes: NodeInfo[], now: number): string[] {
 /** An outage is when people watch, so it is reported and outlasted. */
 async function watch(session: Session, tenure: Tenure, intervalMs: number): Promise<void> {
   const { output } = session;
+  const surveyor = new Surveyor(DEAD_NODES_LOOKED_AT);
   while (!output.closed.aborted) {
     try {
-      const view = await readView(tenure, session.cluster);
+      const view = await surveyor.survey(tenure, session.cluster);
       if (!session.wantsJson) await output.nextView();
       await showView(session, view);
     } catch (error) {

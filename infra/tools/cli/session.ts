@@ -5,6 +5,7 @@ import { httpClient, invokingClient } from "../../../shared/client/connect.ts";
 import type { Client, Tenure } from "../../../shared/client/tenure.ts";
 import type { Inheritance } from "../child/inheritance.ts";
 import { Failure } from "../operator/failure.ts";
+import type { Audience } from "../operator/outcomes.ts";
 import { Output, type Stream } from "./output.ts";
 
 export interface Surroundings {
@@ -50,6 +51,12 @@ export class Session {
 
   get wantsJson(): boolean {
     return this.program.getOptionValue("json") === true;
+  }
+
+  /** A change whose reply is lost is looked into for as long as three calls may take. */
+  get audience(): Audience {
+    const { timeout = 15_000 } = this.program.opts<Place>();
+    return { tell: (text) => this.warn(text), patienceMs: 3 * timeout };
   }
 
   useJson(): void {

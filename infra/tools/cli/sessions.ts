@@ -5,6 +5,7 @@ import { toJsonForm } from "../../../shared/client/storage/json-form.ts";
 import { quote } from "../../../shared/contract/errors.ts";
 import { limits } from "../../../shared/contract/limits.ts";
 import { mapConcurrently } from "../../../shared/runtime/concurrency.ts";
+import { endSession, noSuchSession } from "../operator/ending.ts";
 import { Failure } from "../operator/failure.ts";
 import { sizeInWords } from "../operator/words.ts";
 import { duration, moment, relative } from "./durations.ts";
@@ -14,8 +15,6 @@ import { examples, type Session } from "./session.ts";
 const HEADINGS = ["KEY", "STATE", "OWNER", "SIZE", "NEXT TIMER", "CHANGED"];
 const PREVIEW_CHARACTERS = 60;
 const DELETES_AT_ONCE = 16;
-
-const noSuchSession = (key: string): Failure => new Failure("NOT_FOUND", `there is no session ${quote(key)}`);
 
 function rowOf({ primaryKey, idle, owner, storage, updatedAt }: OwnershipRecord, now: number): Row {
   const timer = storage?.dueAt === undefined ? "-" : relative(storage.dueAt, now);
@@ -108,7 +107,7 @@ export function endCommand(session: Session): Command {
         throw new Failure("USAGE", "give either a key, or both --prefix and --idle-for");
       const tenure = session.connect();
       if (!isOne) return clearOut(session, tenure, { prefix: prefix as string, idleFor: idleFor as number, yes });
-      if (!(await tenure.call("deleteRecord", { primaryKey: key })).deleted) throw noSuchSession(key);
+      await endSession(tenure, key, session.audience);
       await session.show({ ended: 1 }, () => [`Ended ${quote(key)}.`]);
     });
 }

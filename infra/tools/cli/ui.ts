@@ -10,7 +10,7 @@ export function uiCommand(session: Session): Command {
     .summary("Serve a live dashboard on this machine.")
     .description("Serve a live dashboard on 127.0.0.1. It calls the deployment with your own credentials.")
     .option("--port <number>", "the port to listen on; 0 takes any free one", number(optionRules.port), 4601)
-    .option("--allow-actions", "let the page move, cordon, evict and revoke (default: read-only)")
+    .option("--allow-actions", "let the page move, end, cordon, evict and revoke (default: read-only)")
     .addHelpText("after", examples("tenure ui", "tenure ui --name-prefix tenure --profile ops --allow-actions"))
     .action(async ({ port, allowActions: allowsActions = false }: { port: number; allowActions?: boolean }) => {
       const tenure = session.connect();

@@ -9,6 +9,7 @@ import { list, type Row, table } from "./output.ts";
 import { few } from "./records.ts";
 import { examples, type Session } from "./session.ts";
 
+const LEASE_TITLES = { lease: "Lease", singleton: "Singleton", lock: "Lock", partition: "Partition" } as const;
 const QUEUE_TITLES = { lease: "Queue", semaphore: "Semaphore", readWriteLock: "Read-write lock" } as const;
 
 export function whoCommand(session: Session): Command {
@@ -21,7 +22,7 @@ export function whoCommand(session: Session): Command {
       const { matches, now } = await search(session.connect(), cluster, key);
       if (matches.length > 0) {
         await session.show({ matches, now }, () =>
-          matches.flatMap((match) => ["", ...table(rowsOf(key, match, now))]).slice(1),
+          matches.flatMap((match) => ["", ...table(rowsOf(match, now))]).slice(1),
         );
       }
       if (matches.every((match) => "lease" in match && !match.lease))
@@ -32,9 +33,9 @@ export function whoCommand(session: Session): Command {
     });
 }
 
-function rowsOf(key: string, match: Match, now: number): Row[] {
+function rowsOf(match: Match, now: number): Row[] {
   if ("record" in match) return recordRows(match, now);
-  return "queue" in match ? queueRows(match.queue, now) : leaseRows(key, match, now);
+  return "queue" in match ? queueRows(match.queue, now) : leaseRows(match, now);
 }
 
 function nameOf({ cluster, nodeId, epoch }: NodeRef): string {
@@ -65,14 +66,15 @@ function recordRows({ record, ownerState, history = [] }: RecordMatch, now: numb
   ];
 }
 
-function leaseRows(key: string, { by, name, lease, nodeState, previousHolder }: LeaseMatch, now: number): Row[] {
+function leaseRows({ by, name, lease, nodeState, previousHolder, previousNode }: LeaseMatch, now: number): Row[] {
   const rows: Row[] = [
-    by === "lock" ? ["Lock", name] : [by === "lease" ? "Lease" : "Singleton", key],
+    [LEASE_TITLES[by], by === "singleton" ? name.replace("tenure:singleton:", "") : name],
     ["Holder", lease?.holder ?? "nobody"],
   ];
   if (lease?.node) rows.push(["Node", nameOf(lease.node)], ["State", nodeState ?? "gone"]);
   if (lease) rows.push(["Since", moment(lease.acquiredAt, now)], ["Token", lease.token]);
   rows.push(["Before", previousHolder ?? "-"]);
+  if (previousNode) rows.push(["Its node", `${nameOf(previousNode)}, ${nodeState}`]);
   if (lease?.expiresAt) rows.push(["Expires", moment(lease.expiresAt, now)]);
   if (lease?.revokedAt) rows.push(["Revoked", moment(lease.revokedAt, now)]);
   return rows;

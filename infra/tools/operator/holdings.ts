@@ -1,5 +1,5 @@
 import { type Calls, collect, pagesOf } from "../../../shared/client/core/paging.ts";
-import type { Lease, Queue } from "../../../shared/contract/shapes.ts";
+import type { Lease, Queue, QueueKind, Ticket } from "../../../shared/contract/shapes.ts";
 import { mapConcurrently } from "../../../shared/runtime/concurrency.ts";
 import { inNameOrder } from "./words.ts";
 
@@ -9,6 +9,15 @@ export interface Holdings {
   leases: Lease[];
   queues: Queue[];
   now: number;
+}
+
+export interface Holding {
+  name: string;
+  kind: QueueKind;
+  holders: (Lease & { permits?: number })[];
+  /** Those who wait for a plain lease leave no trace, and are not among them. */
+  waiters: Ticket[];
+  queue?: Queue;
 }
 
 function byName(a: { name: string }, b: { name: string }): number {
@@ -26,6 +35,23 @@ async function leasesOfEarlierNodes(calls: Calls, cluster: string, prefix: strin
     collect(pagesOf(calls, "listLeases", { cluster, nodeId, prefix, limit: 1000 }), (page) => page.leases),
   );
   return lists.flat();
+}
+
+/** A fair lease is one holding, though it is a lease and a queue. A semaphore is another, even with the same name. */
+export function holdingsOf({ leases, queues }: Omit<Holdings, "now">): Holding[] {
+  const turns = new Map(queues.flatMap((queue) => (queue.kind === "lease" ? [[queue.name, queue]] : [])));
+  const held = leases.map((lease): Holding => {
+    const queue = turns.get(lease.name);
+    turns.delete(lease.name);
+    return { name: lease.name, kind: "lease", holders: [lease], waiters: queue?.tickets ?? [], queue };
+  });
+  const queued = queues
+    .filter(({ kind, name }) => kind !== "lease" || turns.has(name))
+    .map((queue): Holding => {
+      const [holders, waiters] = [true, false].map((is) => queue.tickets.filter(({ granted }) => granted === is));
+      return { name: queue.name, kind: queue.kind, holders: holders ?? [], waiters: waiters ?? [], queue };
+    });
+  return [...held, ...queued].sort(byName);
 }
 
 /** Every held lease and every queue, in order of name. */

@@ -1,11 +1,11 @@
 /** The work of `tenure move`: asking live owners, overriding those that cannot be asked, and adopting from dead ones. */
-import { collect } from "../../../shared/client/core/paging.ts";
-import type { NodeInfo, NodeRef, OwnershipRecord, Tenure } from "../../../shared/client/index.ts";
+import { type Calls, collect, pagesOf } from "../../../shared/client/core/paging.ts";
+import type { NodeInfo, NodeRef, OwnershipRecord } from "../../../shared/client/index.ts";
 import { quote, TenureError } from "../../../shared/contract/errors.ts";
 import { canTake, thingOf } from "../../../shared/contract/placement.ts";
 import { isSameNode } from "../../../shared/contract/shapes.ts";
 import { mapConcurrently } from "../../../shared/runtime/concurrency.ts";
-import type { Countdown } from "../../../shared/runtime/countdown.ts";
+import { Countdown } from "../../../shared/runtime/countdown.ts";
 import { systemRuntime } from "../../../shared/runtime/runtime.ts";
 import { Watcher } from "../../../shared/runtime/watcher.ts";
 import { noSuchNode } from "./failure.ts";
@@ -20,8 +20,14 @@ export type Report = {
   failed: { primaryKey: string; code: string; message: string }[];
 };
 
-/** What became of a batch. After "asked", wait for it with `awaitHandOver`. */
+/** What became of a batch. After "asked", wait for it with `awaitHandOvers`. */
 export type Begun = "asked" | "overridden" | "settled";
+
+/** The keys of one batch that its owner still has. */
+export interface Asked {
+  owner: NodeRef;
+  left: Set<string>;
+}
 
 export class MoveOrder {
   readonly report: Report = { transferred: [], adopted: [], alreadyThere: [], failed: [] };
@@ -29,13 +35,13 @@ export class MoveOrder {
   private stoppedBy: TenureError | undefined;
 
   constructor(
-    private readonly tenure: Tenure,
+    private readonly calls: Calls,
     private readonly receiver: NodeRef,
   ) {}
 
   async listOf(nodeId: string): Promise<Entry[]> {
     const { cluster } = this.receiver;
-    const entries = await collect(this.tenure.pages("retrieveRecordsByOwner", { cluster, nodeId }), ({ records }) =>
+    const entries = await collect(pagesOf(this.calls, "retrieveRecordsByOwner", { cluster, nodeId }), ({ records }) =>
       records.map(({ primaryKey, owner, kept }) => ({ primaryKey, owner, kept })),
     );
     if (entries.length === 0 && !(await this.nodeNamed(nodeId))) throw noSuchNode(cluster, nodeId);
@@ -45,7 +51,7 @@ export class MoveOrder {
   /** The entries that can be moved. The other keys go into the report. */
   async read(keys: string[], from: string | undefined): Promise<Entry[]> {
     const entries = await mapConcurrently(keys, READS_AT_ONCE, async (primaryKey) => {
-      const { record } = await this.tenure.call("retrieveRecord", { primaryKey });
+      const { record } = await this.calls.call("retrieveRecord", { primaryKey });
       const owner = record?.owner;
       if (!record) this.fail(primaryKey, "RECORD_DOES_NOT_EXIST", "there is no such record");
       else if (!owner) this.fail(primaryKey, "RECORD_NOT_APPROPRIATE", "no node owns it");
@@ -86,28 +92,52 @@ export class MoveOrder {
     return begun;
   }
 
-  /** Resolves to whether any of them moved. */
-  async awaitHandOver(owner: NodeRef, primaryKeys: string[], deadline: Countdown): Promise<boolean> {
-    const left = new Set(primaryKeys);
-    const look = async (primaryKey: string): Promise<void> => {
-      const { record } = await this.tenure.call("retrieveRecord", { primaryKey });
-      if (record && isSameNode(record.owner, owner)) return;
-      left.delete(primaryKey);
-      if (record?.owner?.nodeId === this.receiver.nodeId) this.report.transferred.push(primaryKey);
-      else if (record) this.fail(primaryKey, "NOT_OWNER", "it went to another node meanwhile");
-      else this.fail(primaryKey, "RECORD_DOES_NOT_EXIST", "it has ended");
+  /** The batches are looked at in turn, so that one that is stuck hides no other. `waitMs` starts again whenever a key moves. */
+  async awaitHandOvers(asked: Asked[], waitMs: number, onProgress: () => void): Promise<void> {
+    let deadline = Countdown.start(systemRuntime, waitMs);
+    const isOver = (): boolean => this.stoppedBy !== undefined || asked.every(({ left }) => left.size === 0);
+    const lookAtAll = async (): Promise<boolean> => {
+      const isLast = deadline.remainingMs <= 0;
+      for (const batch of asked.filter(({ left }) => left.size > 0)) {
+        const before = batch.left.size;
+        await this.lookAt(batch);
+        if (batch.left.size === before) continue;
+        deadline = Countdown.start(systemRuntime, waitMs);
+        onProgress();
+      }
+      return isOver() || (isLast && deadline.remainingMs <= 0);
     };
-    await this.attempt(left, async () => {
-      const watcher = new Watcher(systemRuntime, { firstMs: 100, everyMs: 1000, deadline });
-      const ending = await watcher.until(async () => {
-        await mapConcurrently([...left], READS_AT_ONCE, look);
-        return left.size === 0 ? "moved" : !(await this.isAlive(owner)) && "died";
-      });
-      if (ending === "died") return this.adopt([...left]);
-      for (const key of left)
-        this.fail(key, "NOT_HANDED_OVER", "its owner was asked, and still has it: see its errors, or use --force");
-    });
-    return left.size < primaryKeys.length;
+    await new Watcher(systemRuntime, { firstMs: 100, everyMs: 1000 }).until(lookAtAll);
+    for (const key of asked.flatMap(({ left }) => [...left]))
+      if (this.stoppedBy) this.fail(key, "OUTCOME_UNKNOWN", `its owner was asked, and then: ${this.stoppedBy.message}`);
+      else this.fail(key, "NOT_HANDED_OVER", "its owner was asked, and still has it, as when its save fails");
+  }
+
+  private async lookAt({ owner, left }: Asked): Promise<void> {
+    if (this.stoppedBy) return;
+    try {
+      await mapConcurrently(
+        [...left],
+        READS_AT_ONCE,
+        async (key) => (await this.hasLeft(key, owner)) && left.delete(key),
+      );
+      if (left.size === 0 || (await this.isAlive(owner))) return;
+      await this.adopt([...left]);
+      left.clear();
+    } catch (error) {
+      if (!(error instanceof TenureError)) throw error;
+      this.stoppedBy = error;
+    }
+  }
+
+  /** If it has, the report says where it went. */
+  private async hasLeft(primaryKey: string, owner: NodeRef): Promise<boolean> {
+    const { record } = await this.calls.call("retrieveRecord", { primaryKey });
+    if (record && isSameNode(record.owner, owner)) return false;
+    if (record?.owner?.nodeId === this.receiver.nodeId) this.report.transferred.push(primaryKey);
+    else if (record) this.fail(primaryKey, "NOT_OWNER", "it went to another node meanwhile");
+    else this.fail(primaryKey, "RECORD_DOES_NOT_EXIST", "it has ended");
+    return true;
   }
 
   private async attempt(primaryKeys: Iterable<string>, job: () => Promise<void>): Promise<void> {
@@ -130,24 +160,26 @@ export class MoveOrder {
 
   /** False for an owner that reads no notices. */
   private async ask(node: NodeRef, primaryKeys: string[]): Promise<boolean> {
-    return (await this.tenure.call("askNode", { node, primaryKeys, toNodeId: this.receiver.nodeId })).asked;
+    return (await this.calls.call("askNode", { node, primaryKeys, toNodeId: this.receiver.nodeId })).asked;
   }
 
   private async transfer(node: NodeRef, primaryKeys: string[]): Promise<void> {
-    const { results } = await this.tenure.call("transferRecords", {
+    const { results } = await this.calls.call("transferRecords", {
       primaryKeys,
       node,
       toNodeId: this.receiver.nodeId,
       reason: "overridden",
     });
     for (const result of results) {
-      if ("error" in result) this.fail(result.primaryKey, result.error.code, result.error.message);
-      else this.report.transferred.push(result.primaryKey);
+      if (!("error" in result)) this.report.transferred.push(result.primaryKey);
+      // An earlier try, whose reply was lost, may have moved it.
+      else if (!(await this.hasLeft(result.primaryKey, node)))
+        this.fail(result.primaryKey, result.error.code, result.error.message);
     }
   }
 
   private async adopt(primaryKeys: string[]): Promise<void> {
-    const { results } = await this.tenure.call("tryAdoptRecords", { primaryKeys, node: this.receiver });
+    const { results } = await this.calls.call("tryAdoptRecords", { primaryKeys, node: this.receiver });
     for (const result of results) {
       if ("error" in result) this.fail(result.primaryKey, result.error.code, result.error.message);
       else if (result.owned) this.report.adopted.push(result.primaryKey);
@@ -157,7 +189,7 @@ export class MoveOrder {
   }
 
   private async nodeNamed(nodeId: string): Promise<NodeInfo | null> {
-    return (await this.tenure.call("getNode", { cluster: this.receiver.cluster, nodeId })).node;
+    return (await this.calls.call("getNode", { cluster: this.receiver.cluster, nodeId })).node;
   }
 
   private fail(primaryKey: string, code: string, message: string): void {

@@ -4,6 +4,25 @@ import type { EpochEnding, Exit, NodeInfo, OwnerChange, Queue } from "../../../s
 /** Puts edge-2 before edge-10. */
 export const inNameOrder: (a: string, b: string) => number = new Intl.Collator("en", { numeric: true }).compare;
 
+const UNITS = [
+  ["d", 86_400_000],
+  ["h", 3_600_000],
+  ["min", 60_000],
+] as const;
+
+export function span(ms: number): string {
+  const [unit, size] = UNITS.find(([, size]) => ms >= 2 * size) ?? ["s", 1000];
+  return `${Math.round(ms / size)} ${unit}`;
+}
+
+export function count(amount: number, noun: string): string {
+  return `${amount.toLocaleString("en-US")} ${noun}${amount === 1 ? "" : "s"}`;
+}
+
+export function loadInWords({ load }: NodeInfo): string {
+  return load ? count(load.records, "session") : "not reported";
+}
+
 function exitInWords({ status, signal }: Exit = {}): string {
   return signal ? `exited on ${signal}` : `exited with status ${status}`;
 }
@@ -45,5 +64,5 @@ export const reasonsInWords: Record<OwnerChange["why"], string> = {
   moved: "its owner was asked to hand it over",
   refused: "its owner could not load it",
   rebalanced: "its owner had more than its share",
-  overridden: "it was taken from a live owner, with no save",
+  overridden: "it was stored over, without its owner being asked",
 };

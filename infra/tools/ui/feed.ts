@@ -4,11 +4,12 @@ import type { Calls } from "../../../shared/client/core/paging.ts";
 import { Stopwatch } from "../../../shared/runtime/countdown.ts";
 import { systemRuntime } from "../../../shared/runtime/runtime.ts";
 import type { Reading, Readings } from "./protocol.ts";
-import { type Query, readers } from "./readings.ts";
+import { createReaders, type Query } from "./readings.ts";
 
 const SHORTEST_REST_MS = 1500;
 /** A view that takes many calls is read less often, which keeps any open page under two calls a second. */
 const REST_MS_PER_CALL = 600;
+const REST_MS_PER_RECORD = 10;
 /** So that the page soon says that the service is down. */
 const CALL_TIMEOUT_MS = 5000;
 /** A call that fails has made several attempts. */
@@ -25,7 +26,13 @@ interface Read {
 export class Feed {
   private readonly reads = new LRUCache<string, Promise<Read>>({ max: VIEWS_KEPT });
 
+  private readonly readers = createReaders();
+
   constructor(private readonly calls: Calls) {}
+
+  has(name: string): name is keyof Readings {
+    return Object.hasOwn(this.readers, name);
+  }
 
   async get(name: keyof Readings, query: Query): Promise<Reading<unknown>> {
     const id = JSON.stringify([name, query]);
@@ -45,17 +52,18 @@ export class Feed {
   }
 
   private async read(name: keyof Readings, query: Query): Promise<Read> {
-    let [count, now] = [0, 0];
+    let [count, rows, now] = [0, 0, 0];
     const counted: Calls = {
       call: async (operation, input) => {
         count++;
         const options = { timeoutMs: CALL_TIMEOUT_MS };
         const result = await this.calls.call(operation, input, options);
+        rows += (result as { records?: unknown[] }).records?.length ?? 0;
         now = (result as { now: number }).now;
         return result;
       },
     };
-    const [outcome] = await Promise.allSettled([readers[name](counted, query)]);
+    const [outcome] = await Promise.allSettled([this.readers[name](counted, query)]);
     return {
       outcome,
       now,
@@ -63,6 +71,7 @@ export class Feed {
       restMs: Math.max(
         outcome.status === "rejected" ? REST_AFTER_FAILURE_MS : SHORTEST_REST_MS,
         count * REST_MS_PER_CALL,
+        rows * REST_MS_PER_RECORD,
       ),
     };
   }

@@ -2,21 +2,27 @@
  * The page's server. It calls the deployment with the operator's credentials, so it serves nothing but the page's own files
  * without this run's secret. That is in no cookie, since a browser sends those to every port of a host.
  */
-import { randomBytes, timingSafeEqual } from "node:crypto";
+import { randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
-import { extname } from "node:path";
+import { createServer } from "node:http";
+import { getRequestListener, type HttpBindings } from "@hono/node-server";
+import { type Context, Hono } from "hono";
+import { bodyLimit } from "hono/body-limit";
+import { timingSafeEqual } from "hono/utils/buffer";
+import type { ContentfulStatusCode } from "hono/utils/http-status";
+import { getMimeType } from "hono/utils/mime";
 import type { Tenure } from "../../../shared/client/index.ts";
 import { errorCodes, TenureError } from "../../../shared/contract/errors.ts";
-import { digest } from "../../../shared/runtime/digest.ts";
-import { readBody, targetOf } from "../../loopback/exchange.ts";
 import { isFromForeignPage, listenOnLoopback, listenProblem } from "../../loopback/loopback.ts";
-import { parseAction, perform } from "./actions.ts";
+import { parseAction, parseTarget } from "./actions.ts";
 import { pageFiles } from "./assets.ts";
 import { Feed } from "./feed.ts";
-import type { Problem, Readings, Settings, Step } from "./protocol.ts";
-import { type Query, readers } from "./readings.ts";
+import { Ledger } from "./ledger.ts";
+import { propose } from "./proposals.ts";
+import type { Problem, Settings } from "./protocol.ts";
+import type { Query } from "./readings.ts";
 
+const WHILE_WORKING_MS = 400;
 const MOST_BODY_BYTES = 128 * 1024;
 
 const HEADERS = {
@@ -29,12 +35,6 @@ const HEADERS = {
   "referrer-policy": "no-referrer",
   "cache-control": "no-store",
 };
-const TYPES: Record<string, string> = {
-  ".html": "text/html; charset=utf-8",
-  ".js": "text/javascript; charset=utf-8",
-  ".css": "text/css; charset=utf-8",
-  ".svg": "image/svg+xml",
-};
 
 export interface Dashboard {
   /** With the secret, after a `#` so that it reaches no log. */
@@ -42,96 +42,68 @@ export interface Dashboard {
   close(): Promise<void>;
 }
 
-class Denied extends Error {
-  constructor(
-    readonly status: number,
-    readonly code: string,
-    message: string,
-  ) {
-    super(message);
-  }
+function refuse(c: Context, status: number, error: Problem): Response {
+  return c.json({ error }, status as ContentfulStatusCode);
 }
 
-function problemOf(error: unknown): Problem & { status: number } {
-  const { message } = error as Error;
-  if (error instanceof Denied) return { status: error.status, code: error.code, message };
-  if (!(error instanceof TenureError)) return { status: 500, code: "FAILED", message };
-  return { status: errorCodes[error.code].status, code: error.code, message, requestId: error.requestId };
+function bodyOf(c: Context): Promise<unknown> {
+  return c.req.json().catch(() => Promise.reject(new TenureError("INVALID_INPUT", "an action must be JSON")));
 }
 
-function sendJson(response: ServerResponse, status: number, value: unknown): void {
-  response.writeHead(status, { "content-type": "application/json" }).end(JSON.stringify(value));
-}
+function createApp(tenure: Tenure, settings: Settings, secret: string): Hono<{ Bindings: HttpBindings }> {
+  const app = new Hono<{ Bindings: HttpBindings }>();
+  const feed = new Feed(tenure);
+  const ledger = new Ledger(tenure, () => feed.forget());
+  let files: ReturnType<typeof pageFiles> | undefined;
 
-async function actionIn(request: IncomingMessage): Promise<ReturnType<typeof parseAction>> {
-  const body = await readBody(request, (bytes) => {
-    if (bytes > MOST_BODY_BYTES) throw new TenureError("TOO_LARGE", "an action must be at most 128 KiB");
+  app.use(async (c, next) => {
+    const { headers } = c.env.incoming;
+    const isApi = c.req.path.startsWith("/api/");
+    for (const [name, value] of Object.entries(HEADERS)) c.header(name, value);
+    // A link from anywhere may open the page, which holds nothing.
+    if (isFromForeignPage(isApi ? headers : { host: headers.host }))
+      return refuse(c, 403, { code: "FOREIGN", message: "another page or host may not use this one" });
+    if (isApi && !(await timingSafeEqual(headers.authorization ?? "", `Bearer ${secret}`)))
+      return refuse(c, 401, { code: "NO_SECRET", message: "open the whole address that the command printed" });
+    if (c.req.method === "POST" && !settings.allowsActions)
+      return refuse(c, 403, { code: "READ_ONLY", message: "start `tenure ui` with --allow-actions" });
+    return next();
   });
-  try {
-    return parseAction(JSON.parse(body.toString()));
-  } catch (error) {
-    throw error instanceof SyntaxError ? new TenureError("INVALID_INPUT", "an action must be JSON") : error;
-  }
+  const tooLarge = { code: "TOO_LARGE", message: "an action must be at most 128 KiB" };
+  app.post("/api/*", bodyLimit({ maxSize: MOST_BODY_BYTES, onError: (c) => refuse(c, 413, tooLarge) }));
+  app.post("/api/proposal", async (c) => c.json({ data: await propose(tenure, parseTarget(await bodyOf(c))) }));
+  app.post("/api/action", async (c) => c.json({ data: await ledger.begin(parseAction(await bodyOf(c))) }));
+  app.get("/api/settings", (c) => c.json({ data: settings }));
+  app.get("/api/deeds", (c) => {
+    const data = ledger.list();
+    return c.json({ data, againInMs: data.some(({ ending }) => !ending) ? WHILE_WORKING_MS : undefined });
+  });
+  app.get("/api/:name", async (c) => {
+    const name = c.req.param("name");
+    if (!feed.has(name)) return refuse(c, 404, { code: "NOT_FOUND", message: "there is no such view" });
+    return c.json(await feed.get(name, { cluster: settings.cluster, ...c.req.query() } as Query));
+  });
+  // Every view's address gives the same file.
+  app.get("*", async (c) => {
+    files ??= pageFiles();
+    const all = await files;
+    const name = Object.hasOwn(all, c.req.path.slice(1)) ? c.req.path.slice(1) : "index.html";
+    return c.body(all[name] ?? "", 200, { "content-type": getMimeType(name) ?? "" });
+  });
+  return app.onError((error, c) => {
+    if (!(error instanceof TenureError)) return refuse(c, 500, { code: "FAILED", message: error.message });
+    return refuse(c, errorCodes[error.code].status, {
+      code: error.code,
+      message: error.message,
+      requestId: error.requestId,
+    });
+  });
 }
 
 export async function startDashboard(tenure: Tenure, settings: Settings, port: number): Promise<Dashboard> {
   const secret = randomBytes(24).toString("base64url");
-  const fingerprint = (text: string): Buffer => Buffer.from(digest(text, 43));
-  const feed = new Feed(tenure);
-  let files: ReturnType<typeof pageFiles> | undefined;
-
-  async function act(request: IncomingMessage, response: ServerResponse): Promise<void> {
-    if (!settings.allowsActions) throw new Denied(403, "READ_ONLY", "start `tenure ui` with --allow-actions");
-    const action = await actionIn(request);
-    const send = (step: Step): unknown => response.write(`${JSON.stringify(step)}\n`);
-    response.writeHead(200, { "content-type": "application/x-ndjson" });
-    const last = await perform(tenure, action, (text) => send({ text })).catch(
-      (error: Error): Step => ({ text: error.message, outcome: "failed" }),
-    );
-    feed.forget();
-    send(last);
-    response.end();
-  }
-
-  async function serveApi(
-    request: IncomingMessage,
-    response: ServerResponse,
-    name: string,
-    query: string,
-  ): Promise<void> {
-    if (isFromForeignPage(request.headers)) throw new Denied(403, "FOREIGN", "another page may not use this one");
-    if (!timingSafeEqual(fingerprint(request.headers.authorization ?? ""), fingerprint(`Bearer ${secret}`)))
-      throw new Denied(401, "NO_SECRET", "open the whole address that the command printed");
-    if (request.method === "POST" && name === "action") return act(request, response);
-    if (request.method === "GET" && name === "settings") return sendJson(response, 200, { data: settings });
-    if (request.method !== "GET" || !Object.hasOwn(readers, name))
-      throw new Denied(404, "NOT_FOUND", "there is no such view");
-    const fields = { cluster: settings.cluster, ...Object.fromEntries(new URLSearchParams(query)) } as Query;
-    sendJson(response, 200, await feed.get(name as keyof Readings, fields));
-  }
-
-  /** A link from anywhere may open the page, which holds nothing. Every view's address gives the same file. */
-  async function servePage(request: IncomingMessage, response: ServerResponse, path: string): Promise<void> {
-    if (isFromForeignPage({ host: request.headers.host }))
-      throw new Denied(403, "FOREIGN", "the Host must be loopback");
-    files ??= pageFiles();
-    const all = await files;
-    const name = Object.hasOwn(all, path.slice(1)) ? path.slice(1) : "index.html";
-    response.writeHead(200, { "content-type": TYPES[extname(name)] }).end(all[name]);
-  }
-
-  const server = createServer((request, response) => {
-    const { path, query } = targetOf(request);
-    for (const [name, value] of Object.entries(HEADERS)) response.setHeader(name, value);
-    const served = path.startsWith("/api/")
-      ? serveApi(request, response, path.slice(5), query)
-      : servePage(request, response, path);
-    served.catch((error: unknown) => {
-      const { status, ...problem } = problemOf(error);
-      if (response.headersSent) response.destroy();
-      else sendJson(response, status, { error: problem });
-    });
-  });
+  const { fetch } = createApp(tenure, settings, secret);
+  const server = createServer(getRequestListener(fetch, { overrideGlobalObjects: false }));
   const origin = await listenOnLoopback(server, port).catch(listenProblem(port));
   return {
     url: `${origin}/#secret=${secret}`,

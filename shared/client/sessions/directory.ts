@@ -23,6 +23,7 @@ import { heldTurns } from "./gate.ts";
 import type { Home, Settings } from "./home.ts";
 import { Lifecycle } from "./lifecycle.ts";
 import { Serial } from "./serial.ts";
+import type { Troubles } from "./troubles.ts";
 
 /** As many as the caller allows for upkeep. */
 const SAVES_AT_ONCE = 56;
@@ -67,6 +68,7 @@ export class Directory implements Runner, Home<Lifecycle> {
     readonly holds: Holds,
     readonly committer: Committer,
     readonly loader: Loader,
+    readonly troubles: Troubles,
     private readonly handOvers: Pick<HandOvers, "moveOf" | "handOver">,
     private readonly reconciler: Pick<Reconciler, "look">,
     readonly settings: Settings,
@@ -205,6 +207,7 @@ export class Directory implements Runner, Home<Lifecycle> {
       // A hook's failure has been reported already.
       const isNews = member.isWaitingOutOutage || !member.hasLoaded;
       if (isNews && !willPass(error) && !isRefusal(error)) this.context.report(error);
+      if (member.state !== "paused") this.troubles.note(member.state === "unsent" ? "save" : "load", key, error);
       const offers = this.offers.get(key) ?? 0;
       const patienceMs = Math.min(LONGEST_PATIENCE_MS, FIRST_PATIENCE_MS * 2 ** offers);
       const known = this.failures.get(member)?.patience;

@@ -109,6 +109,10 @@ export class Durable implements Backing, Journaled {
     this.member.hold.lose(cause);
   }
 
+  troubled(kind: "save" | "slow", cause: unknown): void {
+    this.home.troubles.note(kind, this.primaryKey, cause);
+  }
+
   /** The session has entered a state. */
   follow(): void {
     const { state } = this.member;

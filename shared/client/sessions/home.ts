@@ -8,6 +8,7 @@ import type { Committer } from "../storage/committer.ts";
 import type { Loader } from "../storage/loader.ts";
 import type { Session, SessionHooks } from "./hooks.ts";
 import type { Serial } from "./serial.ts";
+import type { Troubles } from "./troubles.ts";
 
 /** However short the grace, a save gets this long. */
 export const SHORTEST_SAVE_MS = 5000;
@@ -37,6 +38,7 @@ export interface Home<Member> {
   readonly holds: Holds;
   readonly committer: Committer;
   readonly loader: Loader;
+  readonly troubles: Troubles;
   readonly settings: Settings;
   readonly serial: Serial | undefined;
   /** One key's hooks run in order, so a slow `onLost` cannot drop what the next `onArrive` has loaded. */

@@ -243,7 +243,7 @@ export class Lifecycle implements HoldUser, Gated, Running, Sleeper {
     };
     // For an outage, it is enough that the save is remembered.
     const mayPass = (): boolean => this.state !== "gone" && !(kind === "outage" && this.saver?.unsent);
-    const trying = { runtime: context.runtime, key: this.hold.key, exit, grace, mayPass };
+    const trying = { home: this.home, key: this.hold.key, exit, grace, mayPass };
     await tryToSave("onSave", attempt, trying);
     if (kind !== "outage") await tryToSave("the commit", commit, trying);
   }

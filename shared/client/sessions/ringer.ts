@@ -16,7 +16,7 @@ export class Ringer {
   private readonly controller: Controller<string>;
 
   constructor(
-    private readonly home: Pick<Home<never>, "context" | "membership" | "settings" | "serial">,
+    private readonly home: Pick<Home<never>, "context" | "membership" | "settings" | "serial" | "troubles">,
     private readonly member: { readonly session: Session; readonly gate: Gate; readonly hold: Hold },
     private readonly contents: Contents,
   ) {
@@ -76,7 +76,9 @@ export class Ringer {
       const isStillOurs = !work.isCut && (gate.session.isHeld || this.member.hold.wasReleased);
       if (isStillOurs && this.contents.timers.get(name) === timer) session.timers.delete(name);
     } catch (cause) {
-      throw hookFailure("onTimer", session.key, cause, name);
+      const failure = hookFailure("onTimer", session.key, cause, name);
+      this.home.troubles.note("timer", session.key, failure);
+      throw failure;
     } finally {
       work.finish();
     }

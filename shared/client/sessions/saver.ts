@@ -3,7 +3,6 @@ import { hasCode, quote, TenureError } from "../../contract/errors.ts";
 import type { Content } from "../../contract/fields.ts";
 import { parseInput } from "../../contract/parse.ts";
 import type { Countdown } from "../../runtime/countdown.ts";
-import type { Runtime } from "../../runtime/runtime.ts";
 import { withAnySignal } from "../../runtime/signals.ts";
 import { retrying } from "../../runtime/watcher.ts";
 import type { WayOut } from "../handover/runner.ts";
@@ -21,7 +20,7 @@ function isHopeless(error: unknown, depth: number = 3): boolean {
 }
 
 interface Trying {
-  runtime: Runtime;
+  home: Pick<Home<never>, "context" | "troubles">;
   key: string;
   exit: WayOut<unknown>;
   grace: Countdown;
@@ -34,13 +33,15 @@ export async function tryToSave(
   step: () => Promise<void>,
   trying: Trying,
 ): Promise<void> {
-  const { runtime, key, exit, grace } = trying;
+  const { home, key, exit, grace } = trying;
   const mayPass = (error: unknown): boolean => !isHopeless(error) && trying.mayPass();
-  await (exit.onUnsaved ? retrying(runtime, grace, step, mayPass) : step()).catch((cause: unknown) => {
+  await (exit.onUnsaved ? retrying(home.context.runtime, grace, step, mayPass) : step()).catch((cause: unknown) => {
     // Before an outage, a failure matters only if the term does end, and is reported then.
     if (exit.kind === "outage") return;
-    if (!exit.onUnsaved) throw hookFailure(name, key, cause);
-    exit.onUnsaved(hookFailure(name, key, cause));
+    const failure = hookFailure(name, key, cause);
+    home.troubles.note("save", key, failure);
+    if (!exit.onUnsaved) throw failure;
+    exit.onUnsaved(failure);
   });
 }
 

@@ -3,7 +3,7 @@
  * is stored or refused. Whatever changes meanwhile goes into the next.
  */
 import { isOutage, isRefusal, printable, quote, TenureError } from "../../contract/errors.ts";
-import { Countdown } from "../../runtime/countdown.ts";
+import { Countdown, Stopwatch } from "../../runtime/countdown.ts";
 import { backoffMs } from "../../runtime/deadline.ts";
 import { ended } from "../../runtime/signals.ts";
 import type { Context } from "../core/context.ts";
@@ -20,6 +20,8 @@ const BACKLOG_BYTES = 4 * 2 ** 20;
 const RIDING_BYTES = 65_536;
 /** Output waits this long for a commit that keeps failing. */
 const PATIENCE_MS = 15_000;
+/** A commit is slow if it takes this long, and as long again for each MiB. */
+const SLOW_MS = 2000;
 const LONGEST_RETRY_MS = 5000;
 const MERGE_REST_MS = 10_000;
 
@@ -34,6 +36,7 @@ export interface Journaled {
   readonly mustKeep: boolean;
   stored(receipt: Receipt): void;
   refused(cause: unknown): void;
+  troubled(kind: "save" | "slow", cause: unknown): void;
 }
 
 interface Pending {
@@ -41,7 +44,7 @@ interface Pending {
   /** The number of its last change. */
   readonly upTo: number;
   readonly bytes: number;
-  readonly patience: Countdown;
+  readonly age: Stopwatch;
   upload: Upload | undefined;
   isOut: boolean;
   failures: number;
@@ -161,7 +164,10 @@ export class Journal implements Committing {
   }
 
   stored(receipt: Receipt): void {
-    this.safe = this.pending?.upTo ?? this.safe;
+    const { upTo = this.safe, age, bytes = 0 } = this.pending ?? {};
+    if (age && age.elapsedMs > SLOW_MS * (1 + bytes / 2 ** 20))
+      this.session.troubled("slow", `a commit took ${Math.round(age.elapsedMs)} ms`);
+    this.safe = upTo;
     this.pending = undefined;
     this.tell();
     this.session.stored(receipt);
@@ -180,8 +186,9 @@ export class Journal implements Committing {
       return;
     }
     this.committer.queueIn(backoffMs(context.runtime, ++pending.failures, LONGEST_RETRY_MS), this);
-    if (isOutage(error) && pending.patience.remainingMs > 0) return;
+    if (isOutage(error) && pending.age.elapsedMs < PATIENCE_MS) return;
     const failure = this.failure(error);
+    this.session.troubled("save", failure);
     if (!pending.wasReported && !context.closing.aborted) context.report(failure);
     pending.wasReported = true;
     this.tell(failure);
@@ -227,7 +234,7 @@ export class Journal implements Committing {
       upload: rides ? undefined : upload,
       upTo: this.latest,
       bytes: this.changedBytes,
-      patience: Countdown.start(this.context.runtime, PATIENCE_MS),
+      age: new Stopwatch(this.context.runtime),
       isOut: false,
       failures: 0,
     };

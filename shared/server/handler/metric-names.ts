@@ -14,6 +14,10 @@ export const countNames = [
   "InternalErrors",
   "Wakings",
   "MissingParts",
+  "FailedLoads",
+  "FailedSaves",
+  "SlowCommits",
+  "OverdueTimers",
 ] as const;
 export type CountName = (typeof countNames)[number];
 

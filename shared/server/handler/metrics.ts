@@ -25,12 +25,21 @@ const countsByCode: Partial<Record<ErrorCode, CountName>> = {
   INTERNAL: "InternalErrors",
 };
 
+const countsByTrouble = {
+  load: "FailedLoads",
+  save: "FailedSaves",
+  slow: "SlowCommits",
+  timer: "OverdueTimers",
+} as const;
+
 function countFor(event: ServiceEvent): CountName | undefined {
   switch (event.event) {
     case "owner changed":
       return event.how === "adopted" ? "Adoptions" : event.how === "woken" ? "Wakings" : undefined;
     case "part missing":
       return "MissingParts";
+    case "state trouble":
+      return countsByTrouble[event.kind];
     case "node fenced":
       return "Fences";
     case "heartbeat missed":
@@ -60,7 +69,7 @@ export class Meter {
 
   count(event: ServiceEvent): void {
     const name = countFor(event);
-    if (name) this.counts.set(name, (this.counts.get(name) ?? 0) + 1);
+    if (name) this.counts.set(name, (this.counts.get(name) ?? 0) + ("sessions" in event ? event.sessions : 1));
   }
 
   /** A batch is not timed: it may rightly take seconds, and would hide a slow heartbeat. */

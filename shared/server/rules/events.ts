@@ -1,3 +1,4 @@
+import type { StateTrouble } from "../../contract/fleet-fields.ts";
 import type { Exit, NodeRef } from "../../contract/shapes.ts";
 
 /** What the service tells its logs and metrics. No event has a field that could hold an attribute value. */
@@ -25,6 +26,7 @@ export type ServiceEvent =
     }
   | { event: "race lost"; primaryKey: string }
   | { event: "part missing"; primaryKey: string; run: string }
+  | { event: "state trouble"; kind: StateTrouble["kind"]; sessions: number; primaryKey: string; node?: NodeRef }
   | { event: "failed"; error: unknown };
 
 export type Report = (event: ServiceEvent) => void;

@@ -34,6 +34,10 @@ export function dueEntry(agenda: Agenda, pk: string, at: number): Required<DueEn
   return { duePk: partitionOf(agenda, shard), dueSk: `${timePrefix(at)}${hash}` };
 }
 
+export function dueAtOf({ position }: Hit): number {
+  return Number(position.slice(1, 1 + TIME_DIGITS));
+}
+
 export interface DueQuery extends Agenda {
   shards: readonly number[];
   since: number;

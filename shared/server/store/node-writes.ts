@@ -118,7 +118,7 @@ export function beating({ epoch, now, timeoutMs, resumedBy, listens, load }: Bea
       lastHeartbeatAt: now,
       ttl: purgeTime(now),
       listening: listens ? epoch : undefined,
-      load: load && { epoch, records: load.records, sessions: load.sessions ?? [] },
+      load: load && { ...load, epoch, sessions: load.sessions ?? [] },
       ...(resumedBy === undefined ? {} : { resumedBy, cautiousUntil: expiresAt }),
     },
   };

@@ -1,23 +1,32 @@
-/** A button that says what it will do, asks first, and then shows its progress and its result. */
+/** A button that says what it will do, and to what, and asks first. */
 import { type ComponentChildren, createContext, type JSX } from "preact";
 import { useContext, useEffect, useRef, useState } from "preact/hooks";
-import { canTake, thingOf } from "../../../../shared/contract/placement.ts";
-import type { Action, Step } from "../protocol.ts";
-import { act, useReading } from "./api.ts";
+import type { Deed, Problem, Proposal, Target } from "../protocol.ts";
+import { type Live, post, refresh, usePolling } from "./api.ts";
+import { Progress, Results } from "./deeds.tsx";
+import { Alert } from "./parts.tsx";
 import { Here } from "./route.tsx";
 import { plain, Text } from "./text.tsx";
 
-/** A move's receiver is chosen in the dialog. */
-type Proposed = Action & { subject: string };
+interface Asking {
+  target: Target;
+  subject: string;
+}
 
 /** One dialog for the whole page, since the button that opened it may be gone by the time that the action is. */
-const Propose = createContext<(action: Proposed) => void>(() => {});
+const Ask = createContext<(asking: Asking) => void>(() => {});
 
-const WORDS: Record<Action["kind"], { verb: string; effect: string }> = {
+const WORDS: Record<Target["kind"], { verb: string; effect: string; isFinal?: true }> = {
   move: {
     verb: "Move",
     effect:
       "A live owner is asked to finish its work, save, and hand over. A dead owner's records are adopted. An owner that cannot be asked is overridden, and saves nothing.",
+  },
+  end: {
+    verb: "End",
+    effect:
+      "The session is deleted, with its storage and its timers, and its connections are closed. This cannot be undone.",
+    isFinal: true,
   },
   cordon: { verb: "Cordon", effect: "It keeps what it has, and takes nothing new unless no other node can." },
   uncordon: { verb: "Uncordon", effect: "It takes new sessions, partitions and singletons again." },
@@ -25,6 +34,7 @@ const WORDS: Record<Action["kind"], { verb: string; effect: string }> = {
     verb: "Evict",
     effect:
       "Its heartbeats are refused from now on. If it is still running, it hands its sessions over and joins again cordoned. Whatever it still has at its deadline is adopted. This cannot be undone.",
+    isFinal: true,
   },
   revoke: {
     verb: "Revoke",
@@ -33,89 +43,120 @@ const WORDS: Record<Action["kind"], { verb: string; effect: string }> = {
   },
 };
 
-export function ActionButton({ action, label }: { action: Proposed; label?: string }): JSX.Element | null {
-  const propose = useContext(Propose);
+export function ActionButton({ label, ...asking }: Asking & { label?: string }): JSX.Element | null {
+  const ask = useContext(Ask);
+  const { verb, isFinal } = WORDS[asking.target.kind];
   if (!useContext(Here).allowsActions) return null;
   return (
-    <button type="button" class={action.kind === "evict" ? "danger" : ""} onClick={() => propose(action)}>
-      {label ?? WORDS[action.kind].verb}…
+    <button type="button" class={isFinal ? "danger" : ""} onClick={() => ask(asking)}>
+      {label ?? verb}…
     </button>
   );
 }
 
-function Receiver({ cluster, from, keys }: { cluster: string; from?: string; keys: string[] }): JSX.Element {
-  const { data, problem } = useReading("fleet", { cluster });
-  // As first read, so that the list does not change under the pointer.
-  const first = useRef(data);
-  first.current ??= data;
-  const all = first.current?.nodes ?? [];
-  const owner = all.find(({ nodeId }) => nodeId === from);
-  const things = keys.map((primaryKey) => thingOf({ primaryKey }, owner));
-  const nodes = all.filter(
-    (node) => node !== owner && canTake(node, { kind: "record" }) && things.every((thing) => canTake(node, thing)),
-  );
-  const none = data ? "No other node can take it" : problem ? "The nodes cannot be read" : "Loading";
+function Standing({ proposal, earlier }: { proposal: Proposal; earlier?: Proposal }): JSX.Element {
+  const { facts, receivers } = proposal;
   return (
-    <label>
-      To
-      <select name="to" required>
-        <option value="">{nodes.length > 0 ? "Choose a node" : none}</option>
-        {nodes.map(({ nodeId, load, cordoned }) => (
-          <option key={nodeId} value={nodeId}>
-            {plain(nodeId)} (load {load?.records ?? 0}
-            {cordoned && ", cordoned"})
-          </option>
-        ))}
-      </select>
-    </label>
+    <>
+      {earlier && (
+        <div class="verdict warn" role="alert">
+          <strong>It has changed, so nothing was done</strong>
+          <p>
+            Before: <Text of={earlier.facts} />
+          </p>
+        </div>
+      )}
+      <p class="standing">
+        Now: <Text of={facts} />
+      </p>
+      {receivers && (
+        <label>
+          To
+          <select name="to" required>
+            <option value="">{receivers.length > 0 ? "Choose a node" : "No other node can run it"}</option>
+            {receivers.map(({ nodeId, note }) => (
+              <option key={nodeId} value={nodeId}>
+                {plain(nodeId)} ({note})
+              </option>
+            ))}
+          </select>
+        </label>
+      )}
+    </>
   );
 }
 
-function Dialog({ proposed, onClose }: { proposed: Proposed; onClose(): void }): JSX.Element {
-  const dialog = useRef<HTMLDialogElement>(null);
-  const [steps, setSteps] = useState<Step[]>();
-  useEffect(() => dialog.current?.showModal(), []);
-  const { subject, ...action } = proposed;
-  const { verb, effect } = WORDS[action.kind];
-  const outcome = steps?.at(-1)?.outcome;
+interface Stage {
+  proposal?: Proposal;
+  /** What the operator had agreed to, when it turned out to have changed. */
+  earlier?: Proposal;
+  problem?: Problem;
+  isSent?: boolean;
+}
 
-  function confirm(event: SubmitEvent): void {
+function Dialog({ target, subject, deeds, onClose }: Asking & { deeds: Live<Deed[]>; onClose(): void }): JSX.Element {
+  const dialog = useRef<HTMLDialogElement>(null);
+  const [id] = useState(() => crypto.randomUUID());
+  const [{ proposal, earlier, problem, isSent }, setStage] = useState<Stage>({});
+  const { verb, effect, isFinal } = WORDS[target.kind];
+  const deed = deeds.data?.find((each) => each.id === id);
+  const isUnderWay = isSent || deed !== undefined;
+  useEffect(() => {
+    dialog.current?.showModal();
+    void post<Proposal>("proposal", target).then((got) =>
+      setStage("data" in got ? { proposal: got.data } : { problem: got }),
+    );
+  }, []);
+
+  async function confirm(event: SubmitEvent): Promise<void> {
     event.preventDefault();
     const chosen = Object.fromEntries(new FormData(event.currentTarget as HTMLFormElement));
-    setSteps([]);
+    const title = `${verb} ${subject}${chosen.to ? ` to ${chosen.to}` : ""}`;
+    setStage({ proposal, isSent: true });
     dialog.current?.querySelector("button")?.focus();
-    void act({ ...action, ...chosen } as Action, (step) => setSteps((earlier = []) => [...earlier, step]));
+    const got = await post<{ changed?: Proposal }>("action", {
+      ...target,
+      ...chosen,
+      id,
+      title,
+      basis: proposal?.basis,
+    });
+    if (!("data" in got)) setStage({ proposal, problem: got });
+    else if (got.data.changed) setStage({ proposal: got.data.changed, earlier: proposal });
+    refresh();
   }
 
+  // The second click of a double click lands on whatever has taken the first one's place.
+  const once = (event: MouseEvent): boolean => event.detail <= 1;
   return (
     <dialog ref={dialog} onClose={onClose} aria-labelledby="action-title">
       <form onSubmit={confirm}>
         <h2 id="action-title">
           {verb} <Text of={subject} />
-          {steps ? "" : "?"}
+          {isUnderWay ? "" : "?"}
         </h2>
+        <p class="detail">
+          In the cluster <Text of={target.cluster} />
+        </p>
         <p>{effect}</p>
-        {!steps && action.kind === "move" && (
-          <Receiver cluster={action.cluster} from={action.from} keys={action.keys} />
+        {!isUnderWay && proposal && <Standing proposal={proposal} earlier={earlier} />}
+        {!isUnderWay && problem && (
+          <Alert problem={problem}>
+            {proposal && problem.code === "NO_SERVER" ? "Unknown: it may have been begun." : "Nothing was done."}
+          </Alert>
         )}
-        <div role="status">
-          {steps && (
-            <ol class="steps">
-              {steps.map(({ text, outcome }, index) => (
-                <li key={index} class={outcome}>
-                  <Text of={text} />
-                </li>
-              ))}
-              {!outcome && <li class="working">Working. It goes on if you close this.</li>}
-            </ol>
-          )}
-        </div>
+        <div role="status">{isUnderWay && <Progress deed={deed} problem={deeds.problem} />}</div>
         <div class="actions">
-          <button type="button" onClick={() => dialog.current?.close()}>
-            {steps ? "Close" : "Cancel"}
+          <button type="button" onClick={(event) => once(event) && dialog.current?.close()}>
+            {isUnderWay ? "Close" : "Cancel"}
           </button>
-          {!steps && (
-            <button type="submit" class={action.kind === "evict" ? "primary danger" : "primary"}>
+          {!isUnderWay && (
+            <button
+              type="submit"
+              class={isFinal ? "primary danger" : "primary"}
+              disabled={proposal?.basis === undefined}
+              onClick={(event) => once(event) || event.preventDefault()}
+            >
               {verb}
             </button>
           )}
@@ -125,12 +166,15 @@ function Dialog({ proposed, onClose }: { proposed: Proposed; onClose(): void }):
   );
 }
 
-export function Actions({ children }: { children: ComponentChildren }): JSX.Element {
-  const [proposed, propose] = useState<Proposed>();
+/** `children` is given the results of this run's actions, to show in every view. */
+export function Actions({ children }: { children: (results: JSX.Element) => ComponentChildren }): JSX.Element {
+  const [asking, ask] = useState<Asking>();
+  const deeds = usePolling<Deed[]>("deeds");
+  useEffect(refresh, [deeds.data?.filter(({ ending }) => ending).length ?? 0]);
   return (
-    <Propose.Provider value={propose}>
-      {children}
-      {proposed && <Dialog proposed={proposed} onClose={() => propose(undefined)} />}
-    </Propose.Provider>
+    <Ask.Provider value={ask}>
+      {children(<Results deeds={deeds} />)}
+      {asking && <Dialog {...asking} deeds={deeds} onClose={() => ask(undefined)} />}
+    </Ask.Provider>
   );
 }

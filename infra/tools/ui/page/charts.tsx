@@ -2,10 +2,11 @@
 import type { JSX } from "preact";
 import { useContext } from "preact/hooks";
 import type { NodeInfo } from "../../../../shared/contract/shapes.ts";
-import { type Happening, loadOf, meanLoadOf } from "./health.ts";
+import { type Happening, loadOf } from "../../operator/health.ts";
+import { count, span } from "../../operator/words.ts";
 import type { Tone } from "./parts.tsx";
 import { go, hrefOf } from "./route.tsx";
-import { count, NodeLink, Now, plain, span } from "./text.tsx";
+import { NodeLink, Now, plain } from "./text.tsx";
 
 /** Up to this many, each bar has a row and a name. */
 const NAMED_BARS = 12;
@@ -40,7 +41,7 @@ function Columns({ nodes, toneOf }: SpreadProps): JSX.Element {
   const sorted = nodes.toSorted((a, b) => loadOf(b) - loadOf(a));
   const loads = sorted.map(loadOf);
   const top = Math.max(1, loads[0] ?? 0);
-  const mean = meanLoadOf(nodes);
+  const mean = loads.reduce((sum, load) => sum + load, 0) / loads.length;
   const summary = `From ${loads[0]} to ${count(loads.at(-1) ?? 0, "session")} a node. The line is the mean, ${Math.round(mean)}.`;
   const open = ({ currentTarget, clientX }: MouseEvent): void => {
     const { left, width } = (currentTarget as Element).getBoundingClientRect();

@@ -1,10 +1,13 @@
 import type { JSX } from "preact";
 import { useContext } from "preact/hooks";
-import type { Lease, Queue } from "../../../../shared/contract/shapes.ts";
+import type { Lease } from "../../../../shared/contract/shapes.ts";
+import type { Holding } from "../../operator/holdings.ts";
+import { count } from "../../operator/words.ts";
 import { useReading } from "./api.ts";
-import { Badge, Card, Empty, Filter, Heading, Shown, Table, useFilter } from "./parts.tsx";
-import { Here, Link, useVariant } from "./route.tsx";
-import { count, LeaseLink, NodeLink, Text, When } from "./text.tsx";
+import { Badge, Card, Empty, Heading, Shown } from "./parts.tsx";
+import { Here, useVariant } from "./route.tsx";
+import { Filter, Table, useFilter } from "./tables.tsx";
+import { LeaseLink, NodeLink, Text, When } from "./text.tsx";
 
 const SINGLETON = "tenure:singleton:";
 const NODES_NAMED = 6;
@@ -30,40 +33,37 @@ export function Until({ lease }: { lease: Lease }): JSX.Element {
   return lease.expiresAt === null ? <span>with its node</span> : <When at={lease.expiresAt} />;
 }
 
-export function LeaseTable({ leases, pagedBy }: { leases: Lease[]; pagedBy?: string }): JSX.Element {
-  return (
-    <Table
-      rows={leases}
-      pagedBy={pagedBy}
-      keyOf={({ name }) => name}
-      columns={{
-        Name: ({ name }) => <LeaseLink name={name} label={name.replace(/^tenure:(singleton|partition):/, "")} />,
-        Holder: (lease) => <Holder lease={lease} />,
-        Since: ({ acquiredAt }) => <When at={acquiredAt} />,
-        Ends: (lease) => <Until lease={lease} />,
-      }}
-    />
-  );
+export function kindOf({ name, kind, queue }: Pick<Holding, "name" | "kind" | "queue">): string {
+  if (name.startsWith(SINGLETON)) return "Singleton";
+  if (partitionOf(name) !== undefined) return "Partition";
+  return queue ? QUEUE_KINDS[kind] : "Lease";
 }
 
-function Queues({ queues }: { queues: Queue[] }): JSX.Element {
-  const holdersOf = ({ tickets }: Queue): Queue["tickets"] => tickets.filter(({ granted }) => granted);
-  function usageOf(queue: Queue): string | null {
-    const permits = holdersOf(queue).reduce((sum, each) => sum + each.permits, 0);
-    if (queue.kind === "semaphore") return `${permits} of ${count(queue.limit, "permit")}`;
-    if (queue.kind === "lease") return null;
-    return holdersOf(queue).length === 1 && permits > 1 ? "1 writer" : count(permits, "reader");
-  }
+/** The name that lists show, and that a search finds. */
+export function labelOf(name: string): string {
+  return name.replace(/^tenure:(singleton|partition):/, "");
+}
+
+function usageOf({ holders, queue }: Holding): JSX.Element | string {
+  const permits = holders.reduce((sum, each) => sum + (each.permits ?? 1), 0);
+  if (queue?.kind === "semaphore") return `${permits} of ${count(queue.limit, "permit")}`;
+  if (queue?.kind === "readWriteLock")
+    return holders.length === 1 && permits > 1 ? "1 writer" : count(permits, "reader");
+  return holders[0] ? <Holder lease={holders[0]} /> : "Nobody";
+}
+
+export function HoldingTable({ holdings, pagedBy }: { holdings: Holding[]; pagedBy?: string }): JSX.Element {
   return (
     <Table
-      rows={queues}
-      pagedBy="queues"
-      keyOf={({ name }) => name}
+      rows={holdings}
+      pagedBy={pagedBy}
+      keyOf={({ kind, name }) => `${kind} ${name}`}
       columns={{
-        Name: ({ name }) => <LeaseLink name={name} />,
-        Kind: ({ kind }) => QUEUE_KINDS[kind],
-        "In use": usageOf,
-        Waiting: (queue) => queue.tickets.length - holdersOf(queue).length,
+        Name: ({ name }) => <LeaseLink name={name} label={labelOf(name)} />,
+        Kind: kindOf,
+        "Held by": usageOf,
+        Ends: ({ kind, holders: [lease] }) => kind === "lease" && lease && <Until lease={lease} />,
+        Waiting: ({ queue, waiters }) => (queue ? waiters.length : <span class="detail">not known</span>),
       }}
     />
   );
@@ -94,9 +94,9 @@ function PartitionSets({ partitions }: { partitions: Lease[] }): JSX.Element {
       keyOf={([name]) => name}
       columns={{
         Set: ([name]) => (
-          <Link href={variant({ set: name, page: undefined })}>
+          <a href={variant({ set: name, page: undefined })}>
             <Text of={name} />
-          </Link>
+          </a>
         ),
         Active: ([, leases]) => leases.length,
         Spread: ([, leases]) => spreadOf(leases),
@@ -105,47 +105,43 @@ function PartitionSets({ partitions }: { partitions: Lease[] }): JSX.Element {
   );
 }
 
-function Groups({ leases: all, queues: allQueues }: { leases: Lease[]; queues: Queue[] }): JSX.Element {
+function namesOf({ name, holders, waiters }: Holding): string[] {
+  return [name, ...[...holders, ...waiters].flatMap(({ holder, node }) => [holder, node?.nodeId ?? holder])];
+}
+
+function Groups({ holdings: all }: { holdings: Holding[] }): JSX.Element {
   const matches = useFilter();
   const { set } = useContext(Here).params;
-  const leases = all.filter(
-    ({ name, holder }) => matches(name, holder) && (set === undefined || partitionOf(name) === set),
+  const holdings = all.filter(
+    (each) => matches({ names: namesOf(each) }) && (set === undefined || partitionOf(each.name) === set),
   );
-  const queues = set === undefined ? allQueues.filter(({ name }) => matches(name)) : [];
-  const kindOf = ({ name }: Lease): string =>
-    name.startsWith(SINGLETON)
-      ? "singletons"
-      : partitionOf(name) !== undefined && set === undefined
-        ? "partitions"
-        : "others";
-  const { singletons, partitions, others } = Object.groupBy(leases, kindOf);
-  if (all.length + allQueues.length === 0)
+  const groups = Object.groupBy(holdings, (each) => {
+    const kind = set === undefined && kindOf(each);
+    return kind === "Singleton" || kind === "Partition" ? kind : "other";
+  });
+  const total = (rows: Holding[]): JSX.Element => <span>{rows.length.toLocaleString("en-US")} in all</span>;
+  if (all.length === 0)
     return (
       <Empty title="Nothing is held">
         Leases, locks, singletons and partitions appear here while somebody has them.
       </Empty>
     );
-  if (leases.length + queues.length === 0) return <Empty title="Nothing matches" />;
+  if (holdings.length === 0) return <Empty title="Nothing matches" />;
   return (
     <>
-      {queues.length > 0 && (
-        <Card title="Queues">
-          <Queues queues={queues} />
+      {groups.other && (
+        <Card title={set === undefined ? "Leases and locks" : "Active partitions"} aside={total(groups.other)}>
+          <HoldingTable holdings={groups.other} />
         </Card>
       )}
-      {singletons && (
-        <Card title="Singletons">
-          <LeaseTable leases={singletons} pagedBy="singletons" />
+      {groups.Singleton && (
+        <Card title="Singletons" aside={total(groups.Singleton)}>
+          <HoldingTable holdings={groups.Singleton} pagedBy="singletons" />
         </Card>
       )}
-      {partitions && (
-        <Card title="Partitions">
-          <PartitionSets partitions={partitions} />
-        </Card>
-      )}
-      {others && (
-        <Card title={set === undefined ? "Leases and locks" : "Active partitions"}>
-          <LeaseTable leases={others} />
+      {groups.Partition && (
+        <Card title="Partitions" aside={total(groups.Partition)}>
+          <PartitionSets partitions={groups.Partition.flatMap(({ holders }) => holders)} />
         </Card>
       )}
     </>

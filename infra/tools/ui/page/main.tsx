@@ -1,5 +1,5 @@
 import { type JSX, render } from "preact";
-import { useContext, useEffect, useRef } from "preact/hooks";
+import { useContext, useEffect, useLayoutEffect, useRef } from "preact/hooks";
 import type { Settings } from "../protocol.ts";
 import { Actions } from "./action.tsx";
 import { takeSecret, usePolling } from "./api.ts";
@@ -9,13 +9,16 @@ import { LeasesView } from "./leases.tsx";
 import { NodeView } from "./node.tsx";
 import { Alert, Empty, Heading, Loading } from "./parts.tsx";
 import { RecordView } from "./record.tsx";
-import { go, Here, hrefOf, Link, useRoute } from "./route.tsx";
+import { go, Here, hrefOf, useCluster, useRoute } from "./route.tsx";
 import { SearchView } from "./search.tsx";
+import { SessionsView } from "./sessions.tsx";
 import { Text } from "./text.tsx";
 
+const TABS = { "/": "Fleet", "/sessions": "Sessions", "/leases": "Leases" };
 const VIEWS: Record<string, () => JSX.Element> = {
   "/": FleetView,
   "/node": NodeView,
+  "/sessions": SessionsView,
   "/leases": LeasesView,
   "/lease": LeaseView,
   "/record": RecordView,
@@ -27,23 +30,35 @@ function NoView(): JSX.Element {
     <>
       <Heading name="Not found" />
       <Empty title="There is no such page">
-        <Link href={hrefOf("/")}>Go to the fleet</Link>
+        <a href={hrefOf("/")}>Go to the fleet</a>
       </Empty>
     </>
   );
 }
 
-/** A key that is pasted often brings a space with it. */
-function onEntry(use: (text: string) => void): (event: SubmitEvent) => void {
-  return (event) => {
-    event.preventDefault();
-    const text = (event.currentTarget as HTMLFormElement).querySelector("input")?.value.trim();
-    if (text) use(text);
-  };
+function onSearch(event: SubmitEvent): void {
+  event.preventDefault();
+  const q = (event.currentTarget as HTMLFormElement).querySelector("input")?.value;
+  if (q) go(hrefOf("/search", { q }));
+}
+
+/** Whatever is left in the box is the cluster that is shown. */
+function ClusterBox(): JSX.Element {
+  const { path, cluster } = useContext(Here);
+  function change({ currentTarget: box }: { currentTarget: HTMLInputElement }): void {
+    box.value = box.value.trim() || cluster;
+    if (box.value !== cluster) go(hrefOf(path in TABS ? path : "/", { cluster: box.value }));
+  }
+  return (
+    <label class="cluster">
+      Cluster
+      <input key={cluster} defaultValue={cluster} onChange={change} spellcheck={false} autocapitalize="off" />
+    </label>
+  );
 }
 
 function Bar(): JSX.Element {
-  const { path, params, cluster } = useContext(Here);
+  const { path, params } = useContext(Here);
   const search = useRef<HTMLInputElement>(null);
   useEffect(() => {
     const onKey = (event: KeyboardEvent): void => {
@@ -65,14 +80,13 @@ function Bar(): JSX.Element {
         Tenure
       </span>
       <nav aria-label="Views">
-        <Link href={hrefOf("/")} isCurrent={path === "/"}>
-          Fleet
-        </Link>
-        <Link href={hrefOf("/leases")} isCurrent={path === "/leases"}>
-          Leases
-        </Link>
+        {Object.entries(TABS).map(([to, name]) => (
+          <a key={to} href={hrefOf(to)} aria-current={path === to ? "page" : undefined}>
+            {name}
+          </a>
+        ))}
       </nav>
-      <form class="search" onSubmit={onEntry((q) => go(hrefOf("/search", { q })))}>
+      <form class="search" onSubmit={onSearch}>
         <input
           key={params.q}
           ref={search}
@@ -82,15 +96,7 @@ function Bar(): JSX.Element {
           placeholder="Key or lease name"
         />
       </form>
-      <form
-        class="cluster"
-        onSubmit={onEntry((name) => go(hrefOf(path === "/leases" ? path : "/", { cluster: name })))}
-      >
-        <label>
-          Cluster
-          <input key={cluster} defaultValue={cluster} spellcheck={false} autocapitalize="off" />
-        </label>
-      </form>
+      <ClusterBox />
     </header>
   );
 }
@@ -102,28 +108,34 @@ function App(): JSX.Element {
   const { cluster, id, key, name, q, set } = route.params;
   const subject = JSON.stringify([route.path, cluster, id, key, name, q, set]);
   // As after a real navigation, the keyboard starts again at the top of the new view.
-  useEffect(() => {
+  useLayoutEffect(() => {
     main.current?.focus({ preventScroll: true });
     scrollTo(0, 0);
   }, [subject]);
+  useCluster(cluster ?? settings?.cluster);
   if (!settings) return <main>{problem ? <Alert problem={problem} /> : <Loading />}</main>;
   const View = VIEWS[route.path] ?? NoView;
   return (
     <Here.Provider value={{ ...settings, ...route, cluster: cluster ?? settings.cluster }}>
       <Actions>
-        <Bar />
-        <main id="main" ref={main} tabIndex={-1}>
-          <View key={subject} />
-        </main>
-        <footer>
-          <Text of={`Calling ${settings.target}. Press / to search.`} />
-          {!settings.allowsActions && <span>Read-only. Start with --allow-actions to make changes.</span>}
-        </footer>
+        {(results) => (
+          <>
+            <Bar />
+            <main id="main" ref={main} tabIndex={-1}>
+              {results}
+              <View key={subject} />
+            </main>
+            <footer>
+              <Text of={`Calling ${settings.target}. Press / to search.`} />
+              {!settings.allowsActions && <span>Read-only. Start with --allow-actions to make changes.</span>}
+            </footer>
+          </>
+        )}
       </Actions>
     </Here.Provider>
   );
 }
 
-takeSecret();
+await takeSecret();
 addEventListener("hashchange", takeSecret);
 render(<App />, document.body);

@@ -1,16 +1,17 @@
 import type { JSX } from "preact";
 import { useContext } from "preact/hooks";
-import type { Lease, NodeInfo } from "../../../../shared/contract/shapes.ts";
-import { endingInWords, inNameOrder } from "../../operator/words.ts";
+import type { NodeInfo } from "../../../../shared/contract/shapes.ts";
+import type { Holding } from "../../operator/holdings.ts";
+import { count, endingInWords, loadInWords } from "../../operator/words.ts";
 import type { Readings } from "../protocol.ts";
 import { ActionButton } from "./action.tsx";
 import { useReading } from "./api.ts";
 import { Condition, isRunning, labelsOf } from "./fleet.tsx";
-import { loadOf } from "./health.ts";
-import { LeaseTable, partitionOf } from "./leases.tsx";
-import { Badge, Card, Chips, Empty, Facts, Heading, Shown, Table } from "./parts.tsx";
-import { Here, Link, useVariant } from "./route.tsx";
-import { count, NodeLink, RecordLink, Text, Uri, When } from "./text.tsx";
+import { HoldingTable, partitionOf } from "./leases.tsx";
+import { Badge, Card, Chips, Empty, Facts, Heading, Shown } from "./parts.tsx";
+import { Here, useVariant } from "./route.tsx";
+import { CursorPager, Table } from "./tables.tsx";
+import { NodeLink, RecordLink, Text, Uri, When } from "./text.tsx";
 
 const TABS = { sessions: "Sessions", leases: "Leases", partitions: "Partitions" };
 const KEYS_SHOWN = 3;
@@ -30,7 +31,7 @@ function About({ node }: { node: NodeInfo }): JSX.Element {
                 <When at={node.joinedAt} />, as epoch {node.epoch}
               </>
             ),
-            Load: isRunning(node) && node.load !== undefined && count(loadOf(node), "session"),
+            Load: isRunning(node) && loadInWords(node),
             Labels: node.labels !== undefined && <Chips of={labelsOf(node)} />,
             URIs:
               node.uris.length > 0 &&
@@ -63,16 +64,20 @@ function About({ node }: { node: NodeInfo }): JSX.Element {
   );
 }
 
-function Sessions({ node, records, cursor }: Readings["node"]): JSX.Element {
-  const variant = useVariant();
-  const isFirst = useContext(Here).params.cursor === undefined;
+function Sessions({ node, records, cursor, isWhole }: Readings["node"]): JSX.Element {
+  const reported = node?.state === "alive" ? (node.load?.records ?? 0) : 0;
+  const isBehind = isWhole && reported > records.length;
   return (
     <>
-      {records.length === 0 ? (
-        <Empty title={isFirst && !cursor ? "It owns no sessions" : "There are none on this page"} />
-      ) : (
+      <p class="detail">
+        {!isWhole && "It has too many to sort, so they are in the index's order."}
+        {isWhole && !isBehind && `It owns ${count(records.length, "session")}.`}
+        {isBehind &&
+          `The index lists ${count(records.length, "session")}, and the node last reported ${reported}. One of the two is behind.`}
+      </p>
+      {records.length > 0 && (
         <Table
-          rows={records.toSorted((a, b) => inNameOrder(a.primaryKey, b.primaryKey))}
+          rows={records}
           keyOf={(record) => record.primaryKey}
           columns={{
             Key: ({ primaryKey, idle, owner }) => (
@@ -85,23 +90,26 @@ function Sessions({ node, records, cursor }: Readings["node"]): JSX.Element {
             "Came from": ({ previousOwner }) => previousOwner && <NodeLink {...previousOwner} />,
             Expires: ({ expiresAt, kept }) => (kept ? "never" : <When at={expiresAt} />),
             "Additional keys": ({ additionalKeys: keys }) =>
-              keys.length > 0 ? <Chips of={keys.slice(0, KEYS_SHOWN)} /> : null,
+              keys.length > 0 ? (
+                <Chips
+                  of={
+                    keys.length > KEYS_SHOWN
+                      ? [...keys.slice(0, KEYS_SHOWN), `and ${keys.length - KEYS_SHOWN} more`]
+                      : keys
+                  }
+                />
+              ) : null,
           }}
         />
       )}
-      {(cursor || !isFirst) && (
-        <nav class="pager" aria-label="Pages">
-          {!isFirst && <Link href={variant({ cursor: undefined })}>First</Link>}
-          {cursor && <Link href={variant({ cursor })}>Next</Link>}
-        </nav>
-      )}
+      <CursorPager next={cursor} />
     </>
   );
 }
 
-function Leases({ leases, tab }: { leases: Lease[]; tab: string }): JSX.Element {
-  const rows = leases.filter(({ name }) => (partitionOf(name) !== undefined) === (tab === "partitions"));
-  return rows.length === 0 ? <Empty title={`It has no ${tab}`} /> : <LeaseTable leases={rows} />;
+function Leases({ holdings, tab }: { holdings: Holding[]; tab: string }): JSX.Element {
+  const rows = holdings.filter(({ name }) => (partitionOf(name) !== undefined) === (tab === "partitions"));
+  return rows.length === 0 ? <Empty title={`It has no ${tab}`} /> : <HoldingTable holdings={rows} />;
 }
 
 export function NodeView(): JSX.Element {
@@ -111,18 +119,19 @@ export function NodeView(): JSX.Element {
   const variant = useVariant();
   const live = useReading("node", { cluster, id: nodeId, tab, cursor });
   const node = live.data?.node;
-  const on = { cluster, nodeId, subject: nodeId };
+  const on = { cluster, nodeId };
   return (
     <>
       <Heading kind="Node" name={nodeId}>
         {node && (
-          <ActionButton
-            label="Move all"
-            action={{ kind: "move", cluster, keys: [], from: nodeId, to: "", subject: `every session of ${nodeId}` }}
-          />
+          <ActionButton label="Move all" target={{ kind: "move", ...on }} subject={`every session of ${nodeId}`} />
         )}
-        {node && isRunning(node) && <ActionButton action={{ kind: node.cordoned ? "uncordon" : "cordon", ...on }} />}
-        {node && isRunning(node) && node.evictedAt === undefined && <ActionButton action={{ kind: "evict", ...on }} />}
+        {node && isRunning(node) && (
+          <ActionButton target={{ kind: node.cordoned ? "uncordon" : "cordon", ...on }} subject={nodeId} />
+        )}
+        {node && isRunning(node) && node.evictedAt === undefined && (
+          <ActionButton target={{ kind: "evict", ...on }} subject={nodeId} />
+        )}
       </Heading>
       <Shown live={live}>
         {(data) => (
@@ -138,16 +147,16 @@ export function NodeView(): JSX.Element {
               <section class="card" aria-label={TABS[tab]}>
                 <nav class="tabs" aria-label="What it has">
                   {Object.entries(TABS).map(([name, label]) => (
-                    <Link
+                    <a
                       key={name}
-                      isCurrent={name === tab}
+                      aria-current={name === tab ? "page" : undefined}
                       href={variant({ tab: name, cursor: undefined, page: undefined })}
                     >
                       {label}
-                    </Link>
+                    </a>
                   ))}
                 </nav>
-                {tab === "sessions" ? <Sessions {...data} /> : <Leases leases={data.leases} tab={tab} />}
+                {tab === "sessions" ? <Sessions {...data} /> : <Leases holdings={data.holdings} tab={tab} />}
               </section>
             )}
           </>

@@ -1,18 +1,17 @@
 /** The pieces that every view is made of. */
 import type { ComponentChildren, JSX } from "preact";
-import { useContext, useEffect, useState } from "preact/hooks";
+import { useContext, useEffect, useLayoutEffect, useState } from "preact/hooks";
+import { span } from "../../operator/words.ts";
 import type { Problem } from "../protocol.ts";
 import type { Live } from "./api.ts";
-import { go, Here, Link, useVariant } from "./route.tsx";
-import { Now, plain, span, Text } from "./text.tsx";
-
-const ROWS_PER_PAGE = 50;
+import { Here, restorePlace } from "./route.tsx";
+import { Now, plain, Text } from "./text.tsx";
 
 export type Tone = "good" | "warn" | "bad" | "quiet";
 
 const TITLES: Record<string, string> = {
   UNAVAILABLE: "Tenure is not answering",
-  FORBIDDEN: "Your credentials were refused",
+  FORBIDDEN: "Your credentials do not allow this",
   NO_SECRET: "This page needs its secret",
   NO_SERVER: "The dashboard is not running",
   INVALID_INPUT: "That cannot be looked up",
@@ -63,14 +62,23 @@ export function Empty({ title, children }: { title: string; children?: Component
   );
 }
 
-export function Heading(props: { kind?: string; name: string; children?: ComponentChildren }): JSX.Element {
+export function Heading(props: {
+  kind?: string;
+  name: string;
+  scope?: string;
+  children?: ComponentChildren;
+}): JSX.Element {
+  const { cluster } = useContext(Here);
   useEffect(() => {
     document.title = `${plain(props.name)} · Tenure`;
   }, [props.name]);
   return (
     <div class="heading">
       <h1>
-        {props.kind && <small>{props.kind}</small>}
+        <small>
+          {props.kind && `${props.kind} · `}
+          {props.scope ?? `Cluster ${plain(cluster)}`}
+        </small>
         <Text of={props.name} />
       </h1>
       <div class="actions">{props.children}</div>
@@ -132,6 +140,9 @@ export function Shown<Data>({
     return () => clearInterval(timer);
   }, []);
   const { data, problem, now, readAt } = live;
+  useLayoutEffect(() => {
+    if (data !== undefined) restorePlace();
+  });
   const ageMs = Math.max(0, Date.now() - readAt);
   const willPass = problem?.code !== "INVALID_INPUT" && problem?.code !== "NO_SECRET";
   if (data === undefined)
@@ -148,74 +159,4 @@ export function Shown<Data>({
       </div>
     </>
   );
-}
-
-interface TableProps<Row> {
-  rows: Row[];
-  keyOf(row: Row): string;
-  columns: Record<string, (row: Row) => ComponentChildren>;
-  /** The address's parameter for the page number. */
-  pagedBy?: string;
-}
-
-export function Table<Row>({ rows, keyOf, columns, pagedBy = "page" }: TableProps<Row>): JSX.Element {
-  const variant = useVariant();
-  const pages = Math.ceil(rows.length / ROWS_PER_PAGE);
-  const page = Math.max(1, Math.min(pages, Math.floor(Number(useContext(Here).params[pagedBy])) || 1));
-  const first = (page - 1) * ROWS_PER_PAGE;
-  const shown = rows.slice(first, first + ROWS_PER_PAGE);
-  return (
-    <>
-      <table>
-        <thead>
-          <tr>
-            {Object.keys(columns).map((name) => (
-              <th key={name} scope="col">
-                {name}
-              </th>
-            ))}
-          </tr>
-        </thead>
-        <tbody>
-          {shown.map((row) => (
-            <tr key={keyOf(row)}>
-              {Object.entries(columns).map(([name, cell]) => (
-                <td key={name} data-label={name}>
-                  {cell(row)}
-                </td>
-              ))}
-            </tr>
-          ))}
-        </tbody>
-      </table>
-      {pages > 1 && (
-        <nav class="pager" aria-label="Pages">
-          <span>
-            {first + 1} to {first + shown.length} of {rows.length.toLocaleString("en-US")}
-          </span>
-          {page > 1 && <Link href={variant({ [pagedBy]: page - 1 })}>Previous</Link>}
-          {page < pages && <Link href={variant({ [pagedBy]: page + 1 })}>Next</Link>}
-        </nav>
-      )}
-    </>
-  );
-}
-
-/** Its text is the address's `filter`. */
-export function Filter({ label }: { label: string }): JSX.Element {
-  const variant = useVariant();
-  return (
-    <input
-      type="search"
-      aria-label={label}
-      placeholder={label}
-      value={useContext(Here).params.filter ?? ""}
-      onInput={({ currentTarget }) => go(variant({ filter: currentTarget.value, page: undefined }), "replace")}
-    />
-  );
-}
-
-export function useFilter(): (...texts: string[]) => boolean {
-  const wanted = (useContext(Here).params.filter ?? "").trim().toLowerCase();
-  return (...texts) => texts.some((text) => text.toLowerCase().includes(wanted));
 }

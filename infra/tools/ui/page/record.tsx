@@ -2,20 +2,26 @@ import type { JSX } from "preact";
 import { useContext } from "preact/hooks";
 import type { OwnerChange } from "../../../../shared/contract/shapes.ts";
 import type { RecordMatch } from "../../operator/search.ts";
-import { reasonsInWords } from "../../operator/words.ts";
+import { count, reasonsInWords, sizeInWords } from "../../operator/words.ts";
 import { ActionButton } from "./action.tsx";
 import { useReading } from "./api.ts";
-import { Badge, Card, Chips, Empty, Facts, Heading, Shown, Table } from "./parts.tsx";
-import { Here } from "./route.tsx";
-import { count, NodeLink, Text, Uri, When } from "./text.tsx";
-
-const KEYS_SHOWN = 20;
+import { Badge, Card, Chips, Empty, Facts, Heading, Shown } from "./parts.tsx";
+import { Here, useCluster } from "./route.tsx";
+import { Storage } from "./storage.tsx";
+import { Table } from "./tables.tsx";
+import { NodeLink, Text, Uri, When } from "./text.tsx";
 
 export function Owner({ record: { owner, idle }, ownerState }: RecordMatch): JSX.Element {
   if (!owner) return <span>No node</span>;
+  if (idle)
+    return (
+      <span>
+        <Badge of="idle" /> It last ran on <NodeLink {...owner} />
+      </span>
+    );
   return (
     <span>
-      <NodeLink {...owner} /> <Badge of={ownerState ?? "gone"} /> {idle && <Badge of="idle" />}
+      <NodeLink {...owner} /> <Badge of={ownerState ?? "gone"} />
     </span>
   );
 }
@@ -39,12 +45,19 @@ function History({ changes, cluster }: { changes: OwnerChange[]; cluster: string
 }
 
 function Details({ match }: { match: RecordMatch }): JSX.Element {
-  const { record, history = [] } = match;
+  const { record, ownerState, history = [], trouble = [] } = match;
   const { owner, ownerUris, additionalKeys, previousOwner } = record;
   const attributes = Object.entries(record.attributes);
-  const more = additionalKeys.length - KEYS_SHOWN;
   return (
     <>
+      {trouble.map(({ kind, cause }) => (
+        <div key={kind} class="verdict bad" role="alert">
+          <strong>Its owner has had trouble with it in the last minute</strong>
+          <p>
+            <Text of={cause} />
+          </p>
+        </div>
+      ))}
       <div class="pair">
         <Card title="Now">
           <Facts
@@ -59,11 +72,10 @@ function Details({ match }: { match: RecordMatch }): JSX.Element {
                   </div>
                 )),
               Token: owner !== null && <code>{owner.token}</code>,
+              Size: record.storage !== undefined && sizeInWords(record.storage.bytes),
               Updated: <When at={record.updatedAt} />,
               Expires: record.kept ? "never: it is kept" : <When at={record.expiresAt} />,
-              "Additional keys": additionalKeys.length > 0 && (
-                <Chips of={[...additionalKeys.slice(0, KEYS_SHOWN), ...(more > 0 ? [`and ${more} more`] : [])]} />
-              ),
+              "Additional keys": additionalKeys.length > 0 && <Chips of={additionalKeys} />,
             }}
           />
         </Card>
@@ -71,17 +83,25 @@ function Details({ match }: { match: RecordMatch }): JSX.Element {
           {history.length > 0 ? (
             <History changes={history} cluster={owner?.cluster} />
           ) : (
-            <Empty title={previousOwner ? "No history was kept" : "It has not moved"}>
-              {previousOwner && <Text of={`It came from ${previousOwner.nodeId}, under an older release.`} />}
+            <Empty title="No move is recorded">
+              <Text
+                of={
+                  previousOwner
+                    ? `It came from ${previousOwner.nodeId}, but why is not known.`
+                    : "Not every change of owner leaves a trace."
+                }
+              />
             </Empty>
           )}
         </Card>
       </div>
+      {record.storage && <Storage primaryKey={record.primaryKey} isRunning={!record.idle && ownerState === "alive"} />}
       {attributes.length > 0 && (
         <details class="card">
           <summary>{count(attributes.length, "attribute")}</summary>
           <Table
             rows={attributes}
+            pagedBy="attributes"
             keyOf={([name]) => name}
             columns={{
               Name: ([name]) => <Text of={name} />,
@@ -99,17 +119,16 @@ function Details({ match }: { match: RecordMatch }): JSX.Element {
 }
 
 export function RecordView(): JSX.Element {
-  const { key = "" } = useContext(Here).params;
+  const { cluster, params } = useContext(Here);
+  const { key = "" } = params;
   const live = useReading("record", { key });
-  const owner = live.data?.match?.record.owner;
+  const record = live.data?.match?.record;
+  useCluster(record?.owner?.cluster);
   return (
     <>
       <Heading kind="Session" name={key}>
-        {owner && (
-          <ActionButton
-            action={{ kind: "move", cluster: owner.cluster, keys: [key], from: owner.nodeId, to: "", subject: key }}
-          />
-        )}
+        {record?.owner && !record.idle && <ActionButton target={{ kind: "move", cluster, key }} subject={key} />}
+        {record && <ActionButton target={{ kind: "end", cluster, key }} subject={key} />}
       </Heading>
       <Shown live={live}>
         {({ match }) =>

@@ -2,33 +2,38 @@
 import { createContext, type JSX } from "preact";
 import { useContext } from "preact/hooks";
 import type { NodeRef } from "../../../../shared/contract/shapes.ts";
-import { Here, hrefOf, Link } from "./route.tsx";
+import { span } from "../../operator/words.ts";
+import { Here, hrefOf } from "./route.tsx";
 
 /** The service's time. It stands still while what is shown is old. */
 export const Now = createContext(0);
 
-const UNITS = [
-  ["d", 86_400_000],
-  ["h", 3_600_000],
-  ["min", 60_000],
-] as const;
-
-export function span(ms: number): string {
-  const [unit, size] = UNITS.find(([, size]) => ms >= 2 * size) ?? ["s", 1000];
-  return `${Math.round(ms / size)} ${unit}`;
-}
-
-export function count(amount: number, noun: string): string {
-  return `${amount.toLocaleString("en-US")} ${noun}${amount === 1 ? "" : "s"}`;
-}
+/** White space at either end, more than one space together, and any other kind of space. */
+const EASILY_MISSED = /(^\s+|\s+$|\s{2,}|[^\S ])/;
 
 /** Spells out what would be unseen, or would reorder the text around it. */
 export function plain(text: string): string {
-  return text.replace(/[\p{Cc}\p{Bidi_Control}]/gu, (each) => `\\u${each.charCodeAt(0).toString(16).padStart(4, "0")}`);
+  return text.replace(
+    /[\p{Cc}\p{Bidi_Control}\u200b\ufeff]/gu,
+    (each) => `\\u${each.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );
 }
 
 export function Text({ of }: { of: string }): JSX.Element {
-  return <bdi>{plain(of)}</bdi>;
+  const pieces = plain(of).split(EASILY_MISSED);
+  return (
+    <bdi>
+      {pieces.map((piece, index) =>
+        index % 2 === 0 ? (
+          piece
+        ) : (
+          <span key={index} class="space">
+            {piece}
+          </span>
+        ),
+      )}
+    </bdi>
+  );
 }
 
 export function When({ at }: { at: number }): JSX.Element {
@@ -56,24 +61,24 @@ export function NodeLink({ nodeId, cluster }: Pick<NodeRef, "nodeId"> & { cluste
   const here = useContext(Here);
   const isElsewhere = cluster !== undefined && cluster !== here.cluster;
   return (
-    <Link href={hrefOf("/node", { id: nodeId, ...(isElsewhere && { cluster }) })}>
+    <a href={hrefOf("/node", { id: nodeId, ...(isElsewhere && { cluster }) })}>
       <Text of={nodeId} />
-    </Link>
+    </a>
   );
 }
 
 export function RecordLink({ primaryKey }: { primaryKey: string }): JSX.Element {
   return (
-    <Link href={hrefOf("/record", { key: primaryKey })}>
+    <a href={hrefOf("/record", { key: primaryKey })}>
       <Text of={primaryKey} />
-    </Link>
+    </a>
   );
 }
 
 export function LeaseLink({ name, label = name }: { name: string; label?: string }): JSX.Element {
   return (
-    <Link href={hrefOf("/lease", { name })}>
+    <a href={hrefOf("/lease", { name })}>
       <Text of={label} />
-    </Link>
+    </a>
   );
 }

@@ -43,7 +43,14 @@ export const getLease: Rule<"getLease"> = async (call, input) => {
   const item = await call.records.get<LeaseItem>(call.deadline, leaseKey(input));
   const { lease, nodeState, freeAt } = await standingOf(call, input.cluster, item);
   const previousHolder = (lease ? item?.previous : item?.holder) ?? null;
-  return { lease, nodeState, previousHolder, retryAfterMs: Math.max(0, freeAt - call.now()) };
+  const previousNode = !lease && nodeState && item ? leaseOf(input.cluster, item).node : null;
+  return {
+    lease,
+    nodeState,
+    previousHolder,
+    ...(previousNode && { previousNode }),
+    retryAfterMs: Math.max(0, freeAt - call.now()),
+  };
 };
 
 /** Each lease's standing, in the order given. */

@@ -49,6 +49,8 @@ export const heartbeat: Rule<"heartbeat"> = async (call, input) => {
   const replaced = done.applied ? item.previousExpiresAt : item.expiresAt;
   const missed = item.resumedBy === call.request() || (replaced ?? 0) <= call.runtime.now();
   if (missed) call.report({ event: "heartbeat missed", node });
+  for (const { kind, sessions, key: primaryKey } of input.load?.trouble ?? [])
+    call.report({ event: "state trouble", kind, sessions, primaryKey, node });
   // Its watchers may have said that it was silent. A node that watches too says for itself that it is back.
   if (item.resumedBy === call.request() && item.runs?.epoch !== node.epoch) await tryToAnnounce(call, node);
   return {

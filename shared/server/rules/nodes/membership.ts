@@ -57,6 +57,7 @@ export const evictNode: Rule<"evictNode"> = async (call, name) => {
     seen: { item: await readNode(call, name) },
     decide: (seen) => {
       const item = seen?.item;
+      if (item && item.epoch !== (name.epoch ?? item.epoch)) throw superseded(nodeInfoOf(item, call.now()));
       if (!item || item.ended || item.evictedAt !== undefined) return { answer: item };
       return { write: evicting(item.epoch, call.now(), call.identity ?? name.by) };
     },

@@ -1,7 +1,7 @@
 /** Finding sessions that are not running: by their keys, and by their timers. */
 import { DUE_SHARDS } from "../../../contract/limits.ts";
 import type { OwnershipRecord } from "../../../contract/shapes.ts";
-import { hitsByDueTime } from "../../store/due-index.ts";
+import { dueAtOf, hitsByDueTime } from "../../store/due-index.ts";
 import { hitsByKey } from "../../store/kept-index.ts";
 import type { Hit } from "../../store/owner-index.ts";
 import { ifLive, isRecord, primaryKeyOf, type RecordItem, recordKey, recordOf } from "../../store/record-item.ts";
@@ -14,6 +14,7 @@ import { asOwner, proposeHandOver, reportOwner } from "../records/ownership.ts";
 import { subjectOf, tellGiven } from "../records/telling.ts";
 import { requireReceiver } from "../records/transfer.ts";
 
+const OVERDUE_MS = 60_000;
 const allShards = Array.from({ length: DUE_SHARDS }, (_, shard) => shard);
 
 export const listSessions: Rule<"listSessions"> = async (call, input) => {
@@ -30,12 +31,20 @@ export const listSessions: Rule<"listSessions"> = async (call, input) => {
 export const listDueSessions: Rule<"listDueSessions"> = async (call, input) => {
   const { cluster, prefix, since, shards = allShards } = input;
   const until = call.now() + input.withinMs;
+  const overdue: string[] = [];
+  function keyOf(hit: Hit): string | undefined {
+    const key = primaryKeyOf(hit);
+    if (dueAtOf(hit) < call.now() - OVERDUE_MS) overdue.push(key);
+    return key.startsWith(prefix) ? key : undefined;
+  }
   const { entries, cursor } = await readPage<Hit, string>(call, input, {
     scope: ["due", cluster],
     rows: (after, limit) => hitsByDueTime(call.records, call.deadline, { cluster, shards, since, until, after, limit }),
     positionOf: (hit) => hit.position,
-    entriesOf: (hits) => hits.map(primaryKeyOf).map((key) => (key.startsWith(prefix) ? key : undefined)),
+    entriesOf: (hits) => hits.map(keyOf),
   });
+  if (overdue[0])
+    call.report({ event: "state trouble", kind: "timer", sessions: overdue.length, primaryKey: overdue[0] });
   return { primaryKeys: entries, cursor };
 };
 
