@@ -1,13 +1,15 @@
-/** What a simulated server runs: counters that live in memory, are mostly stored only by `onSave`, and have hooks that fail. */
+/**
+ * What a simulated server runs: counters that live in memory, are mostly stored only by `onSave`, and have hooks that fail.
+ * In some runs the same work uses storage and timers too.
+ */
 import { EventEmitter } from "node:events";
-import type { Session, SessionLostError, Sessions, TenureNode } from "../../shared/client/index.ts";
+import type { RunOptions, Session, SessionLostError, Sessions, TenureNode } from "../../shared/client/index.ts";
 import { routeSessions } from "../../shared/http/index.ts";
 import { nodeName, type Stay } from "./history.ts";
-import type { Server, Stage } from "./server.ts";
+import { HookFailure, type Server, type Stage } from "./server.ts";
+import { type StorageSettings, StorageUser } from "./storage-user.ts";
 
 export const SESSION_KEYS = ["s1", "s2", "s3"];
-
-export const PARTITIONS = 13;
 
 export interface AppSettings {
   rebalance: boolean;
@@ -17,15 +19,21 @@ export interface AppSettings {
   outageGraceMs: number;
 }
 
-/** Thrown on purpose, so it is no bug. */
-export class HookFailure extends Error {}
+/** A piece of work. `onLeft` is for when its result, or its error, has reached whoever asked. */
+interface Job {
+  root: string;
+  depth: number;
+  onLeft?(isResult: boolean): void;
+}
 
 export class Application {
   readonly sessions: Sessions<Stay>;
   /** The sessions that are in memory. */
   readonly running = new Map<string, Session<Stay>>();
   private readonly inHook = new Set<string>();
+  private readonly users = new WeakMap<object, StorageUser>();
   private readonly router;
+  private jobs = 0;
 
   constructor(
     private readonly stage: Stage,
@@ -33,10 +41,13 @@ export class Application {
     private readonly node: TenureNode,
     settings: AppSettings,
     prefix: string,
+    private readonly storage?: StorageSettings,
   ) {
     this.sessions = node.sessions<Stay>({
       ...settings,
       prefix,
+      serial: storage?.serial,
+      onTimer: storage?.hasTimers ? (session, name) => this.users.get(session)?.ring(name, server) : undefined,
       onArrive: (session) => this.arrive(session),
       onSave: (session) => this.save(session),
       onLost: (session, reason) => this.lose(session, reason),
@@ -55,20 +66,28 @@ export class Application {
   }
 
   /** Adds one. The count is acknowledged only if `run` resolves. */
-  async add(key: string, waitMs?: number, signal?: AbortSignal, depth = 0) {
-    const result = await this.sessions.run(key, (session) => this.count(session, depth), {
-      create: this.newSession(),
-      waitMs,
-      signal,
-    });
+  async add(key: string, waitMs?: number, signal?: AbortSignal, job = this.newJob()) {
+    const result = await this.run(key, job, (session) => this.count(session, job), { waitMs, signal });
     if (result.here) result.value.isAcknowledged = true;
     return result;
+  }
+
+  /** Work that only reads or changes storage, so close together that commits overlap it. */
+  burst(key: string) {
+    const { chance } = this.stage;
+    const one = async () => {
+      await this.server.machine.sleep(chance.between(0, 60));
+      const job = this.newJob();
+      await this.run(key, job, (session) => this.inTurn(session, job, async () => {}), { waitMs: 500 });
+    };
+    return Promise.all(Array.from({ length: chance.between(2, 6) }, () => one().catch(this.server.expected)));
   }
 
   /** Adds one through the router, for a client that may hang up at any moment. */
   serve(key: string) {
     const { chance, weather } = this.stage;
-    const request = { url: key, headers: {}, socket: { destroyed: false } };
+    const socket = { destroyed: false, destroy: () => close(), _write: (arrive: () => void) => arrive() };
+    const request = { url: key, headers: {}, socket };
     const close = () => {
       request.socket.destroyed = response.destroyed = true;
       response.emit("close");
@@ -77,26 +96,72 @@ export class Application {
       destroyed: false,
       writableEnded: false,
       destroy: close,
+      getHeader: () => undefined,
       writeHead: () => response,
       end() {
         response.writableEnded = true;
       },
     });
+    Object.assign(socket, { _httpMessage: response });
     if (weather.strikes("a client hangs up", 0.8)) this.server.machine.after(chance.between(0, 150), close);
     this.router(request, response, async () => {
-      const entry = await this.count(this.router.of(request), 0).catch(this.server.expected);
+      const job = this.newJob();
+      const entry = await this.count(this.router.of(request), job).catch(this.server.expected);
       response.end();
-      if (entry) entry.isAcknowledged = !response.destroyed;
-      close();
+      socket._write(() => {
+        if (entry) entry.isAcknowledged = !response.destroyed;
+        if (!response.destroyed) job.onLeft?.(entry !== undefined);
+        close();
+      });
     });
+  }
+
+  private newJob(): Job {
+    return { root: String(++this.jobs), depth: 0 };
+  }
+
+  private async run<T>(key: string, job: Job, work: (session: Session<Stay>) => Promise<T>, options: RunOptions) {
+    try {
+      const result = await this.sessions.run(key, work, { create: this.newSession(), ...options });
+      job.onLeft?.(true);
+      return result;
+    } catch (error) {
+      // The work's own error can show what it saw, as well as a result can.
+      if (error instanceof HookFailure) job.onLeft?.(false);
+      throw error;
+    }
+  }
+
+  /** Changes storage on either side of the rest of the work, or only reads it. */
+  private async inTurn<T>(session: Session<Stay>, job: Job, rest: () => Promise<T>) {
+    const { chance, scheduler, weather } = this.stage;
+    const user = this.users.get(session);
+    if (!user) return rest();
+    const turn = user.begin(job.root);
+    if (chance.odds(0.4)) user.change();
+    const value = await rest();
+    if (chance.odds(0.6)) user.change();
+    if (chance.odds(0.1)) await user.flush();
+    turn.endedAt = scheduler.now;
+    const hasLeft = user.output();
+    job.onLeft = (isResult) => {
+      turn.isWhole = isResult;
+      hasLeft();
+    };
+    if (weather.strikes("work that throws", 0.2)) throw new HookFailure("work");
+    return value;
   }
 
   private newSession() {
     return { attributes: { life: this.stage.chance.id() }, additionalKeys: ["y"] };
   }
 
+  private count(session: Session<Stay>, job: Job) {
+    return this.inTurn(session, job, () => this.countInMemory(session, job));
+  }
+
   /** Some work waits, some starts other work, and some stores its result before it ends. */
-  private async count(session: Session<Stay>, depth: number) {
+  private async countInMemory(session: Session<Stay>, { root, depth }: Job) {
     const { chance, scheduler, weather } = this.stage;
     const { state: stay } = session;
     const entry: Stay["work"][number] = { at: scheduler.now, count: 0, isAcknowledged: false };
@@ -106,7 +171,7 @@ export class Application {
     if (depth === 0 && chance.odds(0.2)) {
       const key = chance.odds(0.6) ? session.key : chance.pick(SESSION_KEYS.filter((each) => this.runs(each)));
       weather.count("work that starts other work");
-      await this.add(key, undefined, undefined, 1).catch(this.server.expected);
+      await this.add(key, undefined, undefined, { root, depth: 1 }).catch(this.server.expected);
     }
     const count = ++stay.count;
     Object.assign(entry, { count, doneAt: scheduler.now });
@@ -117,12 +182,14 @@ export class Application {
     return entry;
   }
 
-  end(key: string) {
-    const work = (session: Session<Stay>) => {
-      session.state.wasEnded = true;
-      return session.end();
-    };
-    return this.sessions.run(key, work, { create: false, waitMs: 500 });
+  end(key: string, how: "end" | "release" = "end") {
+    const job = this.newJob();
+    const work = (session: Session<Stay>) =>
+      this.inTurn(session, job, async () => {
+        session.state.wasEnded = true;
+        await session[how]();
+      });
+    return this.run(key, job, work, { create: false, waitMs: 500 });
   }
 
   private believe(session: Session<unknown>) {
@@ -130,13 +197,17 @@ export class Application {
   }
 
   /** Every hook can be slow, and can fail. */
-  private async hook<T>({ key }: Session<unknown>, name: string, body: () => T) {
+  private async hook<T>(session: Session<unknown>, name: string, body: () => T) {
     const { weather, chance } = this.stage;
+    const { key } = session;
+    const user = this.users.get(session);
+    if (user) user.hooks++;
     if (this.inHook.has(key)) this.server.bugs.push(new Error(`${name} of ${key} overlapped another hook`));
     this.inHook.add(key);
     try {
       if (weather.strikes("slow hook", 0.3)) await this.server.machine.sleep(chance.between(1, 200));
       if (name !== "onLost" && weather.strikes(`failing ${name}`, 0.25)) throw new HookFailure(name);
+      if (user && chance.odds(0.2)) user.change();
       return await body();
     } finally {
       this.inHook.delete(key);
@@ -162,6 +233,8 @@ export class Application {
       saves: [],
       updates: [],
     };
+    if (this.storage) this.users.set(session, new StorageUser(this.stage, session, this.storage));
+    stay.storage = this.users.get(session)?.ledger;
     history.stays.push(stay);
     this.server.stays.push(stay);
     this.believe(session);
@@ -190,22 +263,4 @@ export class Application {
     session.state.left = { at: this.stage.scheduler.now, kind, inDrain: this.node.isLeaving };
     return this.hook(session, "onLost", () => this.running.delete(session.key));
   }
-}
-
-/** Each activation is a belief, so No overlap is checked for partitions as it is for any lease. */
-export function runPartitions({ weather, chance, history, scheduler }: Stage, server: Server, node: TenureNode) {
-  const active = new Set<number>();
-  return node.partitions("p", PARTITIONS, {
-    async activate({ partition, token, signal }) {
-      if (active.has(partition)) server.bugs.push(new Error(`${partition} was activated again with no deactivate`));
-      active.add(partition);
-      history.activations.push(scheduler.now);
-      server.believe("lease", `tenure:partition:p:${partition}`, token, signal);
-      if (weather.strikes("failing activate", 0.1)) throw new HookFailure("activate");
-    },
-    async deactivate({ partition }) {
-      if (weather.strikes("slow hook", 0.3)) await server.machine.sleep(chance.between(1, 200));
-      active.delete(partition);
-    },
-  });
 }

@@ -1,6 +1,7 @@
 /** Once faults stop, a fleet must agree on who is in it, become balanced, and then go quiet. */
-import { PARTITIONS } from "./application.ts";
+
 import { nodeName } from "./history.ts";
+import { PARTITIONS } from "./partitions.ts";
 import type { Simulation } from "./run.ts";
 import { type Server, TIMEOUT_MS } from "./server.ts";
 

@@ -6,5 +6,5 @@ export interface Guard {
   /** Tried first. A change to the product can move it, and the search then goes on from seed 1. */
   seed: number;
   /** The search passes over the seeds that do not run this. */
-  needs?: "sessions" | "rebalance" | "partitions" | "locks";
+  needs?: "sessions" | "rebalance" | "partitions" | "locks" | "storage";
 }

@@ -1,4 +1,7 @@
 /** What a run leaves for the checkers. It is plain data, and every time in it is true time. */
+import type { Ledger, Reading, RunWrite } from "./storage-history.ts";
+
+export * from "./storage-history.ts";
 
 // biome-ignore lint/suspicious/noExplicitAny: the wire's JSON, typed here without the product's help
 export type Json = any;
@@ -28,6 +31,9 @@ export interface Snapshot {
   epoch?: number;
   ended?: string;
   idle?: boolean;
+  /** Of a record's storage, if it has any. */
+  version?: number;
+  runs?: { id: string; parts: number }[];
   /** A lease's node does not keep it. */
   termOnly?: boolean;
   /** A queue's, in no order. */
@@ -86,11 +92,21 @@ export interface Stay {
   /** Its process was paused at some time, and so may have had no chance to act. */
   wasPaused?: boolean;
   left?: { at: number; kind: string; inDrain: boolean };
+  storage?: Ledger;
 }
 
 export interface History {
   calls: Call[];
   effects: Effect[];
+  /** The writes that changed a record's storage and not its revision. They are not among the effects. */
+  commits: Effect[];
+  runWrites: RunWrite[];
+  readings: Reading[];
+  /** The message of each load that failed for a missing or damaged item. */
+  damagedLoads: string[];
+  /** When the final tidying began, if the run came that far. */
+  tidiedAt?: number;
+  isSerial?: boolean;
   beliefs: Belief[];
   stays: Stay[];
   /** When each partition was activated. */
@@ -124,6 +140,10 @@ export function emptyHistory(): History {
   const lists = {
     calls: [],
     effects: [],
+    commits: [],
+    runWrites: [],
+    readings: [],
+    damagedLoads: [],
     beliefs: [],
     stays: [],
     activations: [],
@@ -141,7 +161,7 @@ export function nodeName(node: Json): string | undefined {
 
 /** The keys that a call names or shows. */
 export function keysOf({ input, result }: Call): string[] {
-  const listed = (result?.records ?? []).map((record: Json) => record.primaryKey);
+  const listed = (result?.records ?? input.commits ?? []).map((record: Json) => record.primaryKey);
   const named = input.primaryKeys ?? [input.primaryKey ?? input.name ?? input.nodeId ?? input.node?.nodeId];
   return [...named, ...listed];
 }
@@ -153,6 +173,7 @@ export function readable(history: History, origin: number, key?: string): string
     JSON.stringify(value, (name, each) => {
       if (["cluster", "message", "retryable", "ownerUris", "viewId", "since", "updatedAt"].includes(name))
         return undefined;
+      if (typeof each === "string" && each.length > 100) return `${each.length} characters`;
       return /^(now|\w+At)$/.test(name) && each ? each - origin : each;
     });
   const isWanted = (...keys: string[]) => key === undefined || keys.includes(key);
@@ -164,7 +185,9 @@ export function readable(history: History, origin: number, key?: string): string
       `#${call.id} ${call.client} ${call.operation} ${brief(call.input)}\n    → at ${time(call.end)} ${ending}`,
     ]);
   }
-  for (const { at, kind, key, call, after } of history.effects.filter((each) => isWanted(each.key))) {
+  for (const { at, kind, key, call, after } of [...history.effects, ...history.commits].filter((each) =>
+    isWanted(each.key),
+  )) {
     lines.push([at, after ? `table: #${call} writes ${kind} ${key} ${brief(after)}` : `table: purges ${kind} ${key}`]);
   }
   for (const { client, key, token, from, until } of history.beliefs.filter((each) => isWanted(each.key))) {
@@ -174,6 +197,8 @@ export function readable(history: History, origin: number, key?: string): string
     const times = (name: string, each: unknown) => (/^at$|At$/.test(name) ? time(each as number) : each);
     lines.push([at, `${node} loads ${key} ${JSON.stringify(rest, times)}`]);
   }
+  for (const [place, { key, start, end, contents }] of history.readings.entries())
+    if (isWanted(key)) lines.push([start, `reading ${place} of ${key} → at ${time(end)} ${JSON.stringify(contents)}`]);
   return lines
     .sort(([a], [b]) => a - b)
     .map(([at, line]) => `${time(at)} ${line}`)

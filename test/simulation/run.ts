@@ -1,15 +1,18 @@
 /** One run: a stormy phase, then a healed one that must make progress, then the checkers. */
 import type { OwnershipRecord } from "../../shared/client/index.ts";
-import { Application, type AppSettings, runPartitions, SESSION_KEYS } from "./application.ts";
+import { Application, type AppSettings, SESSION_KEYS } from "./application.ts";
 import { expectBalance } from "./balance.ts";
 import { check } from "./checkers/index.ts";
 import { Cloud, SKEW_MS, sdkIsWarm } from "./cloud.ts";
 import { calmDeploy, expectNothingStranded, lookAfterIdleDays, RUNS_ONCE } from "./healed-sessions.ts";
+import { ALL_RUNG, expectAllRung, returnAfterAbsence, SETTLE_STORAGE_MS, tidyDuringSleep } from "./healed-storage.ts";
 import { type Effect, emptyHistory, type History, nodeName, readable, type Violation } from "./history.ts";
 import { FORMS, queueUp } from "./locks.ts";
+import { runPartitions } from "./partitions.ts";
 import { expectRecovery, RECOVERS } from "./recovers.ts";
 import { Chance, Scheduler, START } from "./scheduler.ts";
 import { Server, type Stage, TIMEOUT_MS } from "./server.ts";
+import { drawStorage, type StorageSettings } from "./storage-user.ts";
 import { Tables } from "./tables.ts";
 import { Weather } from "./weather.ts";
 import {
@@ -60,6 +63,7 @@ export class Simulation implements Stage {
     failover: boolean;
     partitions: boolean;
     sessions?: AppSettings;
+    storage?: StorageSettings;
   };
   private nodeIds: string[];
   private readonly prefixes = new Map<string, string | undefined>();
@@ -76,10 +80,18 @@ export class Simulation implements Stage {
     if (indexLagMs > 0) this.weather.count("runs with index lag");
     const onEffect = (effect: Effect) => {
       for (const server of this.servers.values()) server.lookIfPaused(effect.key);
-      this.history.effects.push(effect);
+      const { kind, before, after } = effect;
+      const isCommit = kind === "record" && after?.version && before?.revision === after.revision;
+      this.history[isCommit ? "commits" : "effects"].push(effect);
     };
     const onPurge = () => this.weather.count("TTL purge");
-    this.tables = new Tables(this.scheduler, chance, { returnsItems: chance.odds(0.7), indexLagMs, onEffect, onPurge });
+    this.tables = new Tables(this.scheduler, chance, {
+      returnsItems: chance.odds(0.7),
+      indexLagMs,
+      onEffect,
+      onRunWrite: (write) => this.history.runWrites.push(write),
+      onPurge,
+    });
     this.cloud = new Cloud(this.scheduler, chance, this.weather, this.tables, clockErrorMs);
     this.cloud.capacity.perSecond = chance.pick([Infinity, Infinity, 1000, 200]);
     const isFleet = chance.odds(0.12);
@@ -100,13 +112,16 @@ export class Simulation implements Stage {
       this.weather.count("runs whose nodes differ in their prefixes");
     }
     const hasLocks = !hasSessions && chance.odds(0.35);
-    this.step = drawWorkload(chance, hasSessions ? "sessions" : hasLocks ? "locks" : undefined, this.operations);
+    const storage = hasSessions ? drawStorage(chance) : undefined;
+    this.history.isSerial = storage?.serial;
+    const focus = storage ? "storage" : hasSessions ? "sessions" : hasLocks ? "locks" : undefined;
+    this.step = drawWorkload(chance, focus, this.operations);
     this.features = {
       locks: hasLocks,
       singleton: chance.odds(hasSessions ? 0.1 : 0.4),
       failover: chance.odds(0.25),
       partitions: isFleet && (!hasSessions || chance.odds(0.3)),
-      ...(hasSessions && { sessions }),
+      ...(hasSessions && { sessions, storage }),
     };
     this.operator = new Server(this, "operator");
     this.everyServer.push(this.operator);
@@ -131,12 +146,13 @@ export class Simulation implements Stage {
     await this.recover();
   }
 
-  private start(nodeId: string) {
+  start(nodeId: string) {
     const server = new Server(this, nodeId);
     this.servers.set(nodeId, server);
     this.everyServer.push(server);
     void this.join(server);
     for (const _ of NODE_IDS.includes(nodeId) ? [1, 2] : []) void this.work(server);
+    return server;
   }
 
   private async join(server: Server) {
@@ -152,7 +168,7 @@ export class Simulation implements Stage {
     if (this.features.failover) node.failover({ onAdopt });
     const prefix = this.prefixOf(server.nodeId);
     if (this.features.sessions && prefix)
-      server.app = new Application(this, server, node, this.features.sessions, prefix);
+      server.app = new Application(this, server, node, this.features.sessions, prefix, this.features.storage);
     const spread = () => runPartitions(this, server, node).catch(server.expected);
     while (this.features.partitions && !node.isLeaving && !server.partitions) {
       server.partitions = await spread();
@@ -214,7 +230,7 @@ export class Simulation implements Stage {
     const { nodeId } = server;
     if (this.servers.get(nodeId) !== server) return;
     // With no successor to announce itself, only its watchers can find that it has gone.
-    if (NODE_IDS.includes(nodeId) || !this.weather.strikes("a node goes for good", 0.5)) return this.start(nodeId);
+    if (NODE_IDS.includes(nodeId) || !this.weather.strikes("a node goes for good", 0.5)) return void this.start(nodeId);
     this.servers.delete(nodeId);
     this.nodeIds = this.nodeIds.filter((each) => each !== nodeId);
   }
@@ -227,6 +243,7 @@ export class Simulation implements Stage {
       Object.assign(link, { congestedUntil: 0, cutOffUntil: scheduler.now + awakeMs + asleepMs });
     await scheduler.sleep(awakeMs);
     for (const server of asleepMs > 0 ? this.servers.values() : []) server.pause(asleepMs);
+    tidyDuringSleep(this, asleepMs);
     await scheduler.sleep(asleepMs);
   }
 
@@ -237,6 +254,7 @@ export class Simulation implements Stage {
     const lookMs = this.history.indexLagMs + TICK_MS;
     for (const server of this.servers.values()) server.pause(durationMs + lookMs, server.nodeId === "a");
     this.scheduler.after(durationMs - 1, () => this.tables.purge());
+    tidyDuringSleep(this, durationMs);
     // Some records are first given a life that outlasts the sleep, and so their links as they were.
     const { tenure, expected } = new Server(this, "judge");
     const prolong = (record: OwnershipRecord | null) => record && tenure.updateRecord(record, { ttlMs: 400 * HOUR_MS });
@@ -287,6 +305,7 @@ export class Simulation implements Stage {
     await this.eventually("every node is alive", () => servers().every(isAlive));
     const judge = new Server(this, "judge");
     const { tenure } = judge;
+    if (this.features.storage) await expectAllRung(this, judge);
     if (this.features.sessions) await expectNothingStranded(this, judge);
     const isCalm = this.history.isSkewInBound && this.stalls.length === 0;
     const isAlike = this.features.sessions?.rebalance === false && this.prefixes.size === 0;
@@ -315,15 +334,18 @@ export class Simulation implements Stage {
     for (const key of ADDITIONAL_KEYS)
       await this.eventually("lookups work", () => tenure.retrieveRecordsByAdditionalKey(key));
     await this.eventually("every node is alive at the end", () => servers().every(isAlive));
+    if (this.features.storage) await this.scheduler.sleep(SETTLE_STORAGE_MS);
     const last = servers();
     for (const server of last) void server.tenure.close();
     await this.eventually("closing leaves no timer", () => last.every(({ machine }) => machine.timers === 0));
     if (this.features.sessions) await lookAfterIdleDays(this, judge);
+    if (this.features.storage) await returnAfterAbsence(this, judge);
   }
 }
 
 function promiseBehind(goal: string) {
   if (goal.startsWith(RECOVERS)) return "Recovers";
+  if (goal.endsWith(ALL_RUNG)) return "Rings";
   if (goal === ALL_SERVED) return "First come";
   return goal.endsWith(RUNS_ONCE) ? "Nothing stranded" : goal.startsWith("the fleet") ? "Balance" : "Progress";
 }

@@ -3,7 +3,7 @@
 import { type Partitions, type Tenure, TenureError, type TenureNode } from "../../shared/client/index.ts";
 import { createTenure } from "../../shared/client/tenure.ts";
 import { Caller } from "../../shared/client/transport/caller.ts";
-import { type Application, HookFailure } from "./application.ts";
+import type { Application } from "./application.ts";
 import type { Cloud, Link } from "./cloud.ts";
 import { type Belief, type Call, type History, type Json, type Kind, nodeName, type Stay } from "./history.ts";
 import type { LeasingOwner } from "./locks.ts";
@@ -11,6 +11,9 @@ import { type Chance, Machine, type Scheduler } from "./scheduler.ts";
 import type { Weather } from "./weather.ts";
 
 export const TIMEOUT_MS = 3000;
+
+/** Thrown on purpose, so it is no bug. */
+export class HookFailure extends Error {}
 
 export interface Stage {
   scheduler: Scheduler;
@@ -86,6 +89,8 @@ export class Server {
 
   /** Faults and refusals are part of the game. Anything else is a bug. */
   readonly expected = (error: unknown) => {
+    if (error instanceof TenureError && error.message.includes("cannot be loaded"))
+      return void this.stage.history.damagedLoads.push(error.message);
     const isExpected =
       error instanceof TenureError
         ? !["INTERNAL", "INVALID_INPUT"].includes(error.code)

@@ -2,7 +2,7 @@
 import { createRequire } from "node:module";
 import { promisify } from "node:util";
 import { type KeyDefinition, type TableRole, tableDefinitions } from "../../shared/server/store/tables.ts";
-import { type Effect, type Json, nodeName, type Snapshot } from "./history.ts";
+import { type Effect, type Json, nodeName, type RunWrite, type Snapshot } from "./history.ts";
 import "../../infra/local/parse-once.ts";
 import type { Chance, Scheduler } from "./scheduler.ts";
 
@@ -72,6 +72,11 @@ function snapshotOf(item: Json): Snapshot {
     epoch: number("epoch"),
     ended: item.ended?.S,
     idle: item.idle && true,
+    version: number("version"),
+    runs: item.runs?.S?.match(/\S+/g)?.map((run: string) => {
+      const [id, parts = ""] = run.split(":");
+      return { id, parts: Number.parseInt(parts, 36) };
+    }),
     termOnly: owner?.termOnly && true,
     tickets: item.pk.S.startsWith("q#") ? ticketsOf(item) : undefined,
   };
@@ -84,10 +89,20 @@ function subjectOf({ pk, sk }: Json): Pick<Effect, "kind" | "key"> | undefined {
   return kind && { kind, key: pk.S.slice(5 + Number(pk.S.slice(2, 5))) };
 }
 
+function runWriteOf({ pk }: Json, item: Json): Omit<RunWrite, "at"> | undefined {
+  const exists = item !== undefined;
+  const [, stem, part] = /^p#(.*)\.(\d+)$/.exec(pk.S) ?? [];
+  if (stem) return { stem, part: Number(part), exists };
+  if (!pk.S.startsWith("g#")) return undefined;
+  const receipt = item && { key: item.primaryKey?.S, run: item.run?.S, reserved: Number(item.reserved?.N) };
+  return { stem: pk.S.slice(2), exists, receipt };
+}
+
 export interface TableOptions {
   returnsItems: boolean;
   indexLagMs: number;
   onEffect(effect: Effect): void;
+  onRunWrite?(write: RunWrite): void;
   onPurge(): void;
 }
 
@@ -148,6 +163,8 @@ export class Tables {
     const before = this.items.get(id)?.item;
     if (item) this.items.set(id, { table, item });
     else this.items.delete(id);
+    const runWrite = runWriteOf(key, item);
+    if (runWrite) this.options.onRunWrite?.({ at: this.scheduler.now, ...runWrite });
     const subject = subjectOf(key);
     const but = ({ ttl: _ttl, ...rest }: Json) => JSON.stringify(rest);
     // A write that only sets a TTL changes nothing that a caller can see.

@@ -1,5 +1,6 @@
 /** What the servers do. Few keys, so that calls collide. */
 import { type Application, SESSION_KEYS } from "./application.ts";
+import { read, tidy } from "./healed-storage.ts";
 import type { Json } from "./history.ts";
 import { fairly, holdBoth, LeasingOwner, revoke, transact } from "./locks.ts";
 import type { Chance } from "./scheduler.ts";
@@ -225,10 +226,22 @@ const sessionSteps: Steps = {
   "move a session from outside": [2, (server, chance) => operate(server, chance, chance.pick(SESSION_KEYS))],
 };
 
+async function listSessions({ tenure }: Server, chance: Chance) {
+  for await (const _ of tenure.listSessions({ prefix: chance.pick(["", "s", "s1"]) }));
+}
+
+const storageSteps: Steps = {
+  "change storage in a burst": [6, ({ app }, chance) => app?.burst(sessionOn(app, chance))],
+  "release a session": [2, ({ app }, chance) => app?.end(sessionOn(app, chance), "release")],
+  "read storage from outside": [3, ({ stage }, chance) => read(stage.operator, chance.pick(SESSION_KEYS))],
+  "list the sessions": [1, listSessions],
+  "tidy storage": [1, ({ stage }) => tidy(stage.operator)],
+};
+
 /** A run leaves out some kinds of step, or nearly all, so that the others meet more often. `counts` gets those taken. */
 export function drawWorkload(
   chance: Chance,
-  focus: "sessions" | "locks" | undefined,
+  focus: "sessions" | "storage" | "locks" | undefined,
   counts: Record<string, number>,
 ): Step {
   const some = (steps: Steps, share: number) => Object.entries(steps).filter(() => chance.odds(share));
@@ -239,7 +252,9 @@ export function drawWorkload(
     return request(server, chance.pick(SESSION_KEYS), chance.pick([0, 2000, undefined]), giveUp.signal);
   };
   if (focus === "locks") kept.push(...some(lockSteps, chance.pick([0.3, 0.6, 1])));
-  if (focus === "sessions") kept.push(["count in a session", [12, count]], ...some(sessionSteps, 0.7));
+  if (focus === "storage") kept.push(...some(storageSteps, 0.7));
+  if (focus === "sessions" || focus === "storage")
+    kept.push(["count in a session", [12, count]], ...some(sessionSteps, 0.7));
   const urn = (kept.length > 0 ? kept : Object.entries(recordSteps)).flatMap(([name, [weight, step]]) =>
     Array.from({ length: weight }, () => ({ name, step })),
   );

@@ -31,9 +31,13 @@ function operationsOf(told: Told, applied: Effect[], clockErrorMs: number, guess
   return [...(isUnknown ? [] : [{ ...known, ...at }]), ...others.map(({ at }) => ({ ...unseen, start: at, end: at }))];
 }
 
-/** A retry of an acquire or a renewal shows the lease as it is by then, later renewals included: a write, and a read. */
+/**
+ * A retry of an acquire or a renewal shows the lease as it is by then, later renewals included: a write, and a read.
+ * So it is with a commit that keeps its record.
+ */
 function split(told: Told): Told[] {
-  if (told.kind !== "lease" || told.verdict !== "wrote" || !told.shown) return [told];
+  const isBoth = told.kind === "lease" ? told.verdict === "wrote" : told.call.operation === "commitStorage";
+  if (!isBoth || !told.shown) return [told];
   return [
     { ...told, shown: undefined },
     { ...told, verdict: "refused" },

@@ -16,7 +16,7 @@ export interface Operation extends Step, Told {
 type Expiry = [earliest: number, latest: number | null];
 
 const DEFAULT_TTL_MS = 60_000;
-const NEVER = Date.UTC(9999, 11, 31, 23, 59, 59);
+export const NEVER = Date.UTC(9999, 11, 31, 23, 59, 59);
 
 function expiryFrom({ call: { start }, end, clockErrorMs }: Operation, ttlMs: number): Expiry {
   return [start - clockErrorMs - 1 + ttlMs, Number.isFinite(end) ? end + clockErrorMs + ttlMs : null];
@@ -85,6 +85,14 @@ function expiryAfter(found: RecordState, each: Operation): Expiry {
   return [Math.max(earliest, given[0]), latest && given[1] && Math.max(latest, given[1])];
 }
 
+/** A first commit makes the record kept, which takes a revision and leaves the sequence alone. */
+function keptByCommit(found: Stored, { key, call }: Operation): RecordState[] {
+  const { token } = call.input.commits.find(({ primaryKey }: Json) => primaryKey === key);
+  const revision = token + found.age;
+  if (!found.owner || (found.revision ?? revision) !== revision) return [];
+  return [{ ...found, revision: revision + 1, age: found.age + 1, expiry: [NEVER, NEVER] }];
+}
+
 /** What the write leaves, given what it found. */
 function written(found: RecordState, each: Operation): RecordState[] {
   const { operation, input } = each.call;
@@ -94,6 +102,7 @@ function written(found: RecordState, each: Operation): RecordState[] {
     const mayCreate = /^(create|store|claim)/.test(operation) && each.code !== "RACE_WON_BY_THIS_NODE";
     return mayCreate ? [{ revision: undefined, sequence: input.sequence ?? 1, ...whole }] : [];
   }
+  if (operation === "commitStorage") return keptByCommit(found, each);
   if (operation === "createRecord" || each.code === "CREATED" || !isAsExpected(found, input)) return [];
   const revision = found.revision ?? input.expectedRevision;
   const next = { ...found, revision: revision && revision + 1, sequence: found.sequence + 1 };
@@ -105,7 +114,7 @@ function written(found: RecordState, each: Operation): RecordState[] {
       : [];
   }
   if (input.node && !isOwner(found, input.node)) return [];
-  if (operation === "transferRecords") return [{ ...next, owner: `${input.toNodeId}/?`, age: 0 }];
+  if (/^(transferRecords|wakeSessions)$/.test(operation)) return [{ ...next, owner: `${input.toNodeId}/?`, age: 0 }];
   if (operation === "deleteRecord") return [null];
   return [
     {

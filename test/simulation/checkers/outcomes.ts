@@ -19,13 +19,13 @@ export interface Told {
 
 const WINS = ["CREATED", "RACE_WON_BY_THIS_NODE"];
 
-export const isRead = (call: Call) => /^(retrieve|get|list|check|read)/.test(call.operation);
+export const isRead = (call: Call) => /^(retrieve|get|list|check|read|load)/.test(call.operation);
 
 function judge(call: Call, result: Json, error: Json): Pick<Told, "verdict" | "code" | "shown"> {
   const refused = call.inDoubt ? "unknown" : "refused";
   if (result) {
-    const { outcome, deleted, released } = result;
-    const wrote = !isRead(call) && (outcome ? WINS.includes(outcome) : (deleted ?? released ?? true));
+    const { outcome, deleted, released, woken } = result;
+    const wrote = !isRead(call) && (outcome ? WINS.includes(outcome) : (deleted ?? released ?? woken ?? true));
     const shown = deleted === false ? null : "lease" in result ? result.lease : result.record;
     return { verdict: wrote ? "wrote" : refused, code: outcome, shown };
   }
@@ -35,9 +35,17 @@ function judge(call: Call, result: Json, error: Json): Pick<Told, "verdict" | "c
   return { verdict: refused, code, shown: code === "RECORD_NOT_FOUND" ? null : error.current };
 }
 
+/** A commit touches the record's revision only by making it kept, and no reply says whether this call was the one that did. */
+function toldOfCommits(call: Call): Told[] {
+  return call.input.commits.flatMap(({ primaryKey: key, keep }: Json, place: number) =>
+    keep ? { call, kind: "record", key, verdict: "unknown", shown: call.result?.results[place].record } : [],
+  );
+}
+
 export function toldOf(call: Call): Told[] {
   const { input, result, error } = call;
-  if (/^(askNode|revokeLease|getQueue|\w+Tickets?)$/.test(call.operation)) return [];
+  if (/^(askNode|revokeLease|getQueue|\w+Tickets?|\w+Parts|loadStorage)$/.test(call.operation)) return [];
+  if (call.operation === "commitStorage") return toldOfCommits(call);
   if (call.operation === "getLeases" && result)
     return result.leases.map(({ name: key, lease }: Json) => ({
       call,

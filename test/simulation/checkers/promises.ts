@@ -1,15 +1,19 @@
 /** One checker for each promise but Linearizable. They compare what callers were told with what the table did. */
 import { type Belief, type Call, type Effect, type History, type Json, nodeName, type Violation } from "../history.ts";
+import { NEVER } from "./models.ts";
 import { type Finding, groupBy, isRead, subjectOf, toldOf } from "./outcomes.ts";
+import { namedPartsExist, nothingLeftBehind } from "./parts.ts";
 import { firstCome, permitsFit, ticketsLast } from "./queues.ts";
 import { endings, isOverride, ownWritesWait, told } from "./sessions.ts";
 import { cleanHandOver, kept, outageIsNoLoss } from "./state.ts";
+import { allOrNothing, lazyChangesMove, storedBeforeSent, timersAreNotDropped } from "./storage.ts";
+import { ringsInTime, serialWorkTakesTurns } from "./work.ts";
 
 type Checker = (history: History) => Iterable<Finding>;
 
 const REMEMBERED_WRITES = 8;
 const HOUR_MS = 3_600_000;
-const TAKING = /^(createRecord|claimRecord|tryAdoptRecords?|acquireLease)$/;
+const TAKING = /^(createRecord|claimRecord|tryAdoptRecords?|wakeSessions|acquireLease)$/;
 
 const callOf = ({ calls }: History, effect: Effect) => (effect.call === undefined ? undefined : calls[effect.call]);
 const takings = (history: History) =>
@@ -47,7 +51,9 @@ function* oneOwner(history: History): Iterable<Finding> {
 function* fenceFirst(history: History): Iterable<Finding> {
   const died = deaths(history);
   for (const effect of takings(history)) {
-    const { owner, termOnly, expiresAt = 0 } = effect.before ?? {};
+    const { owner, termOnly, idle, expiresAt = 0 } = effect.before ?? {};
+    // Nobody is running an idle session, so a timer may take it from a live owner.
+    if (idle && callOf(history, effect)?.operation === "wakeSessions") continue;
     const wasUnexpired = (effect.kind === "lease" && !termOnly) || expiresAt > effect.at + history.clockErrorMs;
     if (owner && wasUnexpired && (died.get(owner)?.at ?? Infinity) > effect.at) {
       yield [effect, `#${effect.call} took it from ${owner}, which was not dead`];
@@ -166,14 +172,15 @@ function* trueLookups(history: History): Iterable<Finding> {
   const pages = history.calls.filter((call) => call.result?.records);
   for (const page of pages) {
     const { id, input, result, end } = page;
-    const matches = (keys: string[] | undefined, owner: string | undefined) => {
+    const matches = (key: string, keys: string[] | undefined, owner: string | undefined, expiresAt: number) => {
+      if (page.operation === "listSessions") return key.startsWith(input.prefix ?? "") && expiresAt === NEVER;
       if (input.additionalKey !== undefined) return keys?.includes(input.additionalKey);
       const [nodeId, epoch] = owner?.split("/") ?? [];
       return nodeId === input.nodeId && Number(epoch) <= (input.maxEpoch ?? Infinity);
     };
     const listed = new Set<string>();
-    for (const { primaryKey: key, additionalKeys, owner } of result.records) {
-      if (!matches(additionalKeys, nodeName(owner)))
+    for (const { primaryKey: key, additionalKeys, owner, expiresAt } of result.records) {
+      if (!matches(key, additionalKeys, nodeName(owner), expiresAt))
         yield [{ kind: "record", key }, `#${id} listed it, but it does not match`];
       if (listed.has(key)) yield [{ kind: "record", key }, `#${id} listed it twice`];
       listed.add(key);
@@ -188,7 +195,7 @@ function* trueLookups(history: History): Iterable<Finding> {
       const last = effects.findLast((effect) => effect.at <= end);
       const { keys, owner, idle, expiresAt = 0 } = last?.after ?? {};
       const isSettled = last && last.at < start - history.indexLagMs - 1 && expiresAt > end + history.clockErrorMs;
-      if (isSettled && matches(keys, idle ? undefined : owner) && timesListed(key) !== 1)
+      if (isSettled && matches(key, keys, idle ? undefined : owner, expiresAt) && timesListed(key) !== 1)
         yield [last, `the listing up to #${id} had it ${timesListed(key)} times, although the index had caught up`];
     }
   }
@@ -240,10 +247,15 @@ const checkers: Record<string, Checker> = {
     ...permitsFit(history),
   ],
   "First come": firstCome,
-  "Clean hand-over": cleanHandOver,
+  "Clean hand-over": (history) => [...cleanHandOver(history), ...lazyChangesMove(history)],
   Kept: kept,
   "Outage is no loss": outageIsNoLoss,
   Told: told,
+  "Stored before sent": storedBeforeSent,
+  "All or nothing": (history) => [...allOrNothing(history), ...namedPartsExist(history)],
+  Rings: (history) => [...ringsInTime(history), ...timersAreNotDropped(history)],
+  Serial: serialWorkTakesTurns,
+  Tidiness: nothingLeftBehind,
 };
 
 export function brokenPromises(history: History): Violation[] {
