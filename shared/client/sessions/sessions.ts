@@ -134,19 +134,26 @@ export function settingsOf(
   return { hooks, prefix, life, serial, idleMs, graceMs, outageGraceMs, rebalance: balancing as Settings["rebalance"] };
 }
 
+function cutOff({ key }: Session, options?: { cause: unknown }): TenureError {
+  return new TenureError("OUTCOME_UNKNOWN", `${quote(key)} was lost or handed over before the work finished`, options);
+}
+
 async function perform<T>(admission: Admission, job: (session: Session) => T | Promise<T>): Promise<T> {
   const { session, gate } = admission;
   const work = admission.enter();
   try {
     const value = await work.run(() => job(session));
     if (!work.isCut) return value;
-    throw new TenureError("OUTCOME_UNKNOWN", `${quote(session.key)} was lost or handed over before the work finished`);
+  } catch (cause) {
+    // Stored before sent: work that was cut off waits for no commit, so its error must not pass for an answer.
+    throw work.isCut && gate.session.journal?.isOwing ? cutOff(session, { cause }) : cause;
   } finally {
     const wasCut = !work.isInFlight;
     work.finish();
     // Stored before sent: an error can show what the work saw, as well as a value can.
     if (!wasCut && gate.session.journal?.isOwing) await gate.session.journal.owedStored();
   }
+  throw cutOff(session);
 }
 
 export function sessionsOf<State>(directory: Directory, seeker: Seeker, handOvers: HandOvers): Sessions<State> {
