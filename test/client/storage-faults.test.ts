@@ -1,7 +1,9 @@
 /** Storage and timers under faults that the simulation found. */
 import { expect } from "vitest";
-import { durable, watched } from "../support/durable.ts";
-import { TIMEOUT_MS, httpTest as test } from "../support/fleet.ts";
+import { DUE_SHARDS } from "../../shared/contract/limits.ts";
+import { durable, itemsOf, watched } from "../support/durable.ts";
+import { HOUR_MS, TIMEOUT_MS, httpTest as test } from "../support/fleet.ts";
+import { always, loseRequest } from "../support/wire.ts";
 
 test.for([
   ["is withheld if it could show a change that is not stored", true, { code: "OUTCOME_UNKNOWN", cause: "sold" }],
@@ -43,4 +45,32 @@ test("a timer that is set just after a short suspend has its whole wait, and lat
   a.machine.wallOffsetMs += 2000;
   await fleet.advance(TIMEOUT_MS);
   expect(await waitMs()).toEqual(isExact);
+});
+
+test("parts that an idle session's last owner never committed are freed, and can no longer be named", async ({
+  fleet,
+}) => {
+  const a = await durable(fleet, "a", { graceMs: 0 });
+  const kept = "k".repeat(20_000);
+  await a.set("k", { kept });
+  const named = await itemsOf(fleet, "p#", "g#");
+  a.wire.inject("commitStorage", loseRequest, always);
+  const releasing = a.run("k", (session) => {
+    session.storage.set("lost", "l".repeat(70_000));
+    session.release();
+  });
+  await expect(fleet.run(releasing)).rejects.toMatchObject({ code: "OUTCOME_UNKNOWN" });
+  await fleet.advanceUntil(async () => (await a.tenure.retrieveRecord("k")).idle);
+  const { input: late } = a.wire.calls.findLast(({ operation }) => operation === "commitStorage");
+  a.crash();
+  expect((await itemsOf(fleet, "p#", "g#")).length).toBeGreaterThan(named.length);
+
+  for (const _ of ["retire", "delete"]) {
+    fleet.clock.now += 2 * HOUR_MS;
+    for (let shard = 0; shard < DUE_SHARDS; shard++) await fleet.raw("tidyStorage", { shard });
+  }
+  const pks = (items) => items.map(({ pk }) => pk).sort();
+  expect(pks(await itemsOf(fleet, "p#", "g#"))).toEqual(pks(named));
+  expect((await fleet.raw("commitStorage", late)).results).toMatchObject([{ error: { code: "NOT_OWNER" } }]);
+  expect(await (await durable(fleet, "b")).all("k")).toEqual({ kept });
 });

@@ -214,6 +214,14 @@ export function keeping(at: Moment, token: number): RecordWrite {
   };
 }
 
+/** For an idle record. Its owner stays, and whatever was sent under the old token can no longer be stored. */
+export function renewingToken({ now }: Moment, revision: number): RecordWrite {
+  return {
+    condition: isLiveAndMeets(now, { expectedRevision: revision }),
+    changes: { token: nextRevision(now), revision: nextRevision(now) },
+  };
+}
+
 /** One owner: an adoption or a transfer is a compare-and-set on the revision that it was decided from. */
 export function handingOver(
   at: Moment,

@@ -92,10 +92,14 @@ export function shows({ version, nextRun = "" }: RecordItem, commit: Commit): bo
   return version === commit.version && numbersOf(nextRun).writer === numbersOf(commit.nextRun).writer;
 }
 
+export function namesRun(item: RecordItem | undefined, runId: string): boolean {
+  return runsIn(item?.runs).some(({ id }) => id === runId);
+}
+
 /** Whether the record does not name the run, and never can: its writer has given it up, or can no longer commit. */
 export function hasRetired(stored: RecordItem | undefined, runId: string, now: number): boolean {
   const item = ifLive(stored, now);
-  if (runsIn(item?.runs).some(({ id }) => id === runId)) return false;
+  if (namesRun(item, runId)) return false;
   const { writer, serial } = numbersOf(runId);
   const next = numbersOf(item?.nextRun ?? "");
   if (item?.token === undefined || item.token > writer) return true;

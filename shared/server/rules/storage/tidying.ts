@@ -6,17 +6,43 @@ import { HOUR_MS } from "../../../contract/limits.ts";
 import { mapConcurrently } from "../../../runtime/concurrency.ts";
 import { hitsByDueTime } from "../../store/due-index.ts";
 import { lookingAgain, partKey, RETIREMENT_MS, type ReceiptItem, retiringRun } from "../../store/part-item.ts";
-import type { RecordItem } from "../../store/record-item.ts";
-import { hasRetired } from "../../store/storage-writes.ts";
+import { type RecordItem, recordKey } from "../../store/record-item.ts";
+import { renewingToken } from "../../store/record-writes.ts";
+import { hasRetired, namesRun } from "../../store/storage-writes.ts";
 import { readRecords } from "../batch.ts";
 import type { Call, Rule } from "../call.ts";
+import { commit, needing } from "../commit.ts";
 import { lookUp } from "../records/lookups.ts";
 
 const RECEIPTS_PER_CALL = 100;
 const CONCURRENT_RUNS = 4;
 
+/**
+ * A session can go idle with a run that its last commit never came to name, and may never commit or move again.
+ * A new token retires that run. Resolves to the record as it then is.
+ */
+async function shutOutWriter(
+  call: Call,
+  { primaryKey, run }: ReceiptItem,
+  first: RecordItem | undefined,
+): Promise<RecordItem | undefined> {
+  const key = recordKey(primaryKey);
+  const done = await commit<RecordItem, RecordItem | undefined>(call, {
+    table: call.records,
+    key,
+    seen: { item: first },
+    decide: (seen) => {
+      const [item, now] = [seen?.item, call.now()];
+      if (!item?.idle || namesRun(item, run) || hasRetired(item, run, now)) return { answer: item };
+      return needing(item.revision, { write: renewingToken({ pk: key.pk, now }, item.revision) });
+    },
+  });
+  return done.applied ? done.item : done.answer;
+}
+
 /** Resolves to the number of items that it deleted. */
-async function look(call: Call, receipt: ReceiptItem, record: RecordItem | undefined): Promise<number> {
+async function look(call: Call, receipt: ReceiptItem, first: RecordItem | undefined): Promise<number> {
+  const record = await shutOutWriter(call, receipt, first);
   const { records, deadline } = call;
   const { pk, run, reserved, since, retiredAt } = receipt;
   const now = call.now();
