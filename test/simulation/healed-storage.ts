@@ -7,8 +7,6 @@ import type { Server } from "./server.ts";
 import { contentsOf, LONGEST_NEAR_TIMER_MS } from "./storage-user.ts";
 
 const HOUR_MS = 3_600_000;
-/** Time for a merge to be written, and for the lazy commit that names it. */
-export const SETTLE_STORAGE_MS = 1500;
 export const ALL_RUNG = "has rung all that is due";
 
 /** What it finds is left for the checkers. */
@@ -51,7 +49,6 @@ export async function returnAfterAbsence(simulation: Simulation, judge: Server) 
     weather.count("a new fleet that finds timers due");
     const { tenure, machine } = simulation.start("new");
     await expectAllRung(simulation, judge);
-    await scheduler.sleep(SETTLE_STORAGE_MS);
     void tenure.close();
     await simulation.eventually("closing leaves no timer", () => machine.timers === 0);
   }

@@ -1,15 +1,13 @@
 /** One run: a stormy phase, then a healed one that must make progress, then the checkers. */
 import type { OwnershipRecord } from "../../shared/client/index.ts";
+import { HOUR_MS } from "../../shared/contract/limits.ts";
 import { Application, type AppSettings, SESSION_KEYS } from "./application.ts";
-import { expectBalance } from "./balance.ts";
 import { check } from "./checkers/index.ts";
 import { Cloud, SKEW_MS, sdkIsWarm } from "./cloud.ts";
-import { calmDeploy, expectNothingStranded, lookAfterIdleDays, RUNS_ONCE } from "./healed-sessions.ts";
-import { ALL_RUNG, expectAllRung, returnAfterAbsence, SETTLE_STORAGE_MS, tidyDuringSleep } from "./healed-storage.ts";
-import { type Effect, emptyHistory, type History, nodeName, readable, type Violation } from "./history.ts";
-import { FORMS, queueUp } from "./locks.ts";
+import { tidyDuringSleep } from "./healed-storage.ts";
+import { heal, promiseBehind, RECOVERY_MS, SINGLETON } from "./healing.ts";
+import { type Effect, emptyHistory, type History, readable, type Violation } from "./history.ts";
 import { runPartitions } from "./partitions.ts";
-import { expectRecovery, RECOVERS } from "./recovers.ts";
 import { Chance, Scheduler, START } from "./scheduler.ts";
 import { Server, type Stage, TIMEOUT_MS } from "./server.ts";
 import { drawStorage, type StorageSettings } from "./storage-user.ts";
@@ -19,7 +17,6 @@ import {
   ADDITIONAL_KEYS,
   drawWorkload,
   FREE_RECORDS,
-  HELD_LEASES,
   HELD_RECORDS,
   hold,
   LARGEST_FLEET,
@@ -28,11 +25,6 @@ import {
 
 const STORM_TICKS = 28;
 const TICK_MS = 250;
-const HOUR_MS = 3_600_000;
-/** In virtual time. Generous, since the question is whether it recovers at all. */
-const RECOVERY_MS = 60_000;
-const SINGLETON = "worker";
-const ALL_SERVED = "every waiter is served";
 
 export interface Run {
   seed: number;
@@ -66,7 +58,7 @@ export class Simulation implements Stage {
     storage?: StorageSettings;
   };
   private nodeIds: string[];
-  private readonly prefixes = new Map<string, string | undefined>();
+  readonly prefixes = new Map<string, string | undefined>();
 
   constructor(seed: number) {
     const chance = new Chance(seed);
@@ -80,17 +72,15 @@ export class Simulation implements Stage {
     if (indexLagMs > 0) this.weather.count("runs with index lag");
     const onEffect = (effect: Effect) => {
       for (const server of this.servers.values()) server.lookIfPaused(effect.key);
-      const { kind, before, after } = effect;
-      const isCommit = kind === "record" && after?.version && before?.revision === after.revision;
+      const isCommit = effect.after?.version && effect.before?.revision === effect.after.revision;
       this.history[isCommit ? "commits" : "effects"].push(effect);
     };
-    const onPurge = () => this.weather.count("TTL purge");
     this.tables = new Tables(this.scheduler, chance, {
       returnsItems: chance.odds(0.7),
       indexLagMs,
       onEffect,
       onRunWrite: (write) => this.history.runWrites.push(write),
-      onPurge,
+      onPurge: () => this.weather.count("TTL purge"),
     });
     this.cloud = new Cloud(this.scheduler, chance, this.weather, this.tables, clockErrorMs);
     this.cloud.capacity.perSecond = chance.pick([Infinity, Infinity, 1000, 200]);
@@ -143,7 +133,7 @@ export class Simulation implements Stage {
     }
     this.weather.isStormy = false;
     if (!this.history.isSkewInBound) this.cloud.correctClocks();
-    await this.recover();
+    await heal(this);
   }
 
   start(nodeId: string) {
@@ -274,80 +264,6 @@ export class Simulation implements Stage {
       await this.scheduler.sleep(Math.min(waitMs, 5000));
     }
   }
-
-  /** Whatever the storm has left in the queues, every live waiter must have its turn. */
-  private async expectAllServed() {
-    const servers = [...this.servers.values()];
-    const waits = servers.slice(0, 3).flatMap((server) =>
-      FORMS.map((form) => {
-        const wait = { isServed: false };
-        const queue = (): unknown =>
-          queueUp(server, this.chance, form, { waitMs: Infinity }, 20).then(
-            () => (wait.isServed = true),
-            // One of the storm's last faults may still reach it.
-            (error) => server.expected(error) ?? server.machine.after(500, queue),
-          );
-        queue();
-        return wait;
-      }),
-    );
-    await this.eventually(ALL_SERVED, () => waits.every(({ isServed }) => isServed));
-  }
-
-  private async recover() {
-    const servers = () => [...this.servers.values()];
-    const isAlive = ({ machine, node, link }: Server) =>
-      !machine.isPaused && link.cutOffUntil < this.scheduler.now && node?.isAlive && !node.isLeaving;
-    if (this.history.clockErrorMs > RECOVERY_MS) {
-      for (const server of servers()) server.pause(this.history.clockErrorMs + RECOVERY_MS);
-      await this.scheduler.sleep(this.history.clockErrorMs + RECOVERY_MS);
-    }
-    await this.eventually("every node is alive", () => servers().every(isAlive));
-    const judge = new Server(this, "judge");
-    const { tenure } = judge;
-    if (this.features.storage) await expectAllRung(this, judge);
-    if (this.features.sessions) await expectNothingStranded(this, judge);
-    const isCalm = this.history.isSkewInBound && this.stalls.length === 0;
-    const isAlike = this.features.sessions?.rebalance === false && this.prefixes.size === 0;
-    if (isAlike && isCalm && this.chance.odds(0.4)) await calmDeploy(this, judge);
-    if (isCalm && (this.features.partitions || this.features.sessions?.rebalance)) await expectBalance(this, judge);
-    if (isCalm && this.stalls.length === 0 && this.chance.odds(0.12)) await expectRecovery(this);
-    if (this.features.locks) await this.expectAllServed();
-    for (const name of HELD_LEASES) {
-      await this.eventually(
-        `${name} can be acquired`,
-        async () => (await tenure.tryWithLease(name, {}, () => {})).acquired,
-      );
-    }
-    if (this.features.singleton) {
-      const active = () => servers().filter(({ node }) => node?.singletons.isActive(SINGLETON));
-      await this.eventually("one singleton is active", () => active().length === 1);
-    }
-    for (const key of [...HELD_RECORDS, ...FREE_RECORDS]) {
-      await this.eventually(`${key} has no dead owner`, async () => {
-        const claimant = this.features.failover ? undefined : servers().find(isAlive)?.node;
-        const record = claimant ? (await claimant.tryAdoptRecord(key)).record : await tenure.retrieveRecord(key);
-        return !record?.owner || servers().some(({ node }) => nodeName(node) === nodeName(record.owner));
-      });
-    }
-    await this.scheduler.sleep(this.history.indexLagMs);
-    for (const key of ADDITIONAL_KEYS)
-      await this.eventually("lookups work", () => tenure.retrieveRecordsByAdditionalKey(key));
-    await this.eventually("every node is alive at the end", () => servers().every(isAlive));
-    if (this.features.storage) await this.scheduler.sleep(SETTLE_STORAGE_MS);
-    const last = servers();
-    for (const server of last) void server.tenure.close();
-    await this.eventually("closing leaves no timer", () => last.every(({ machine }) => machine.timers === 0));
-    if (this.features.sessions) await lookAfterIdleDays(this, judge);
-    if (this.features.storage) await returnAfterAbsence(this, judge);
-  }
-}
-
-function promiseBehind(goal: string) {
-  if (goal.startsWith(RECOVERS)) return "Recovers";
-  if (goal.endsWith(ALL_RUNG)) return "Rings";
-  if (goal === ALL_SERVED) return "First come";
-  return goal.endsWith(RUNS_ONCE) ? "Nothing stranded" : goal.startsWith("the fleet") ? "Balance" : "Progress";
 }
 
 export async function simulate(seed: number, onRequest?: Cloud["onRequest"]): Promise<Run> {

@@ -58,10 +58,13 @@ const guards: Omit<Guard, "needs">[] = [
   },
   {
     name: "the tidying's look at what the record names",
-    edits: [
-      ["server/store/storage-writes.ts", "if (runsIn(item?.runs).some(({ id }) => id === runId)) return false;", ""],
-    ],
+    edits: [["server/store/storage-writes.ts", "if (namesRun(item, runId)) return false;", ""]],
     seed: 3,
+  },
+  {
+    name: "the new token that retires an idle session's unnamed run",
+    edits: [["server/rules/storage/tidying.ts", "if (!item?.idle ||", "if (true ||"]],
+    seed: 223,
   },
   {
     name: "an idle session's entry in the index by due time",

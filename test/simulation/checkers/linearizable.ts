@@ -1,4 +1,4 @@
-import { type Effect, type History, nodeName, type Violation } from "../history.ts";
+import { type Call, type Effect, type History, nodeName, type Violation } from "../history.ts";
 import { leaseModel, type Operation, recordModel } from "./models.ts";
 import { groupBy, subjectOf, type Told, toldOf } from "./outcomes.ts";
 import { linearize, MOST_STEPS, type Model } from "./search.ts";
@@ -49,9 +49,16 @@ function overtakes({ call: later }: Told, { call: earlier }: Told) {
   return nodeName(a) === nodeName(b) && a?.turn > b?.turn && later.start <= earlier.end;
 }
 
+/** Tidying can give an idle record a new token, and does not say which. */
+function toldOfTidying(calls: Call[], { kind, key, call: id = -1 }: Effect): Told[] {
+  const call = calls[id];
+  return kind === "record" && call?.operation === "tidyStorage" ? [{ call, kind, key, verdict: "unknown" }] : [];
+}
+
 export function linearizable({ calls, effects, clockErrorMs }: History, mostSteps = MOST_STEPS): Violation[] {
   const applied = groupBy(effects, (effect) => `${subjectOf(effect)} ${effect.call}`);
-  return [...groupBy(calls.flatMap(toldOf).flatMap(split).filter(tellsOfKey), subjectOf).values()].flatMap((group) => {
+  const all = [...calls.flatMap(toldOf), ...effects.flatMap((effect) => toldOfTidying(calls, effect))];
+  return [...groupBy(all.flatMap(split).filter(tellsOfKey), subjectOf).values()].flatMap((group) => {
     const { kind, key } = group[0] as Told;
     const model = (kind === "record" ? recordModel : leaseModel) as Model<unknown, Operation>;
     for (const told of group)

@@ -106,6 +106,7 @@ function written(found: RecordState, each: Operation): RecordState[] {
   if (operation === "createRecord" || each.code === "CREATED" || !isAsExpected(found, input)) return [];
   const revision = found.revision ?? input.expectedRevision;
   const next = { ...found, revision: revision && revision + 1, sequence: found.sequence + 1 };
+  if (operation === "tidyStorage") return [{ ...next, sequence: found.sequence, age: 0 }];
   if (operation === "storeRecord") return [{ ...next, ...whole, sequence: input.sequence ?? next.sequence }];
   if (/^(claim|tryAdopt)/.test(operation)) {
     const newExpiry = operation === "tryAdoptRecord" && input.ttlMs ? expiry : found.expiry;

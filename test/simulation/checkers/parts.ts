@@ -5,6 +5,8 @@ import type { Finding } from "./outcomes.ts";
 interface Run {
   receipt?: RunWrite["receipt"];
   parts: Set<number>;
+  /** The record's, when the receipt was first written. */
+  token?: number;
 }
 
 /** The table as far as storage goes, after each write to it. Writes at one time keep no order between the lists. */
@@ -16,6 +18,7 @@ function* replay({ runWrites, effects, commits }: History) {
     if ("stem" in write) {
       const run = runs.get(write.stem) ?? { parts: new Set() };
       runs.set(write.stem, run);
+      if (write.receipt && !run.receipt) run.token = records.get(write.receipt.key)?.token;
       if (write.part === undefined) run.receipt = write.receipt;
       else if (write.exists) run.parts.add(write.part);
       else run.parts.delete(write.part);
@@ -38,7 +41,10 @@ export function* namedPartsExist(history: History): Iterable<Finding> {
       }
 }
 
-/** A part can be found only by its receipt. Once all is tidied, each run that is left is one that a live record names. */
+/**
+ * A part can be found only by its receipt. Once all is tidied, each run that is left is one that a live record names.
+ * The exception is Outage is no loss: an owner that was running the session, and has had no successor, may yet name its run.
+ */
 export function* nothingLeftBehind(history: History): Iterable<Finding> {
   const { tidiedAt } = history;
   let last: { runs: Map<string, Run>; records: Map<string, Effect["after"]> } | undefined;
@@ -51,9 +57,10 @@ export function* nothingLeftBehind(history: History): Iterable<Finding> {
       return yield [subjectOf(receipt?.key), `no receipt covered part ${stray} of ${write.stem}`];
   }
   if (!last || tidiedAt === undefined) return;
-  for (const { receipt } of last.runs.values()) {
-    const { runs = [], expiresAt = 0 } = last.records.get(receipt?.key ?? "") ?? {};
-    if (receipt && !(expiresAt > tidiedAt && runs.some(({ id }) => id === receipt.run)))
+  for (const { receipt, token } of last.runs.values()) {
+    const { runs = [], expiresAt = 0, ...record } = last.records.get(receipt?.key ?? "") ?? {};
+    const mayBeNamed = token !== undefined && token === record.token && !record.idle;
+    if (receipt && !(expiresAt > tidiedAt && (mayBeNamed || runs.some(({ id }) => id === receipt.run))))
       yield [subjectOf(receipt.key), `run ${receipt.run} outlasted the tidying, although no live record names it`];
   }
 }

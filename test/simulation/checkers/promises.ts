@@ -59,6 +59,8 @@ function* fenceFirst(history: History): Iterable<Finding> {
       yield [effect, `#${effect.call} took it from ${owner}, which was not dead`];
     }
   }
+  for (const effect of history.effects.filter((each) => callOf(history, each)?.operation === "tidyStorage"))
+    if (!effect.before?.idle) yield [effect, `#${effect.call} ended the token of a session that was not idle`];
   for (const effect of history.effects.filter(({ kind, after }) => kind === "node" && after && !after.ended)) {
     const name = `${effect.key}/${effect.after?.epoch}`;
     if ((died.get(name)?.at ?? Infinity) < effect.at)

@@ -54,6 +54,7 @@ const receipt = (at, reserved = 1) => ({ at, stem: "kr", exists: true, receipt: 
 const part = (at, exists = true, part = 0) => ({ at, stem: "kr", part, exists });
 const noReceipt = (at) => ({ at, stem: "kr", exists: false });
 const naming = (at, expiresAt = NEVER) => effect(at, {}, { expiresAt, runs: [{ id: "r", parts: 1 }] });
+const owned = (at, parts = {}) => effect(at, {}, { expiresAt: NEVER, token: 1, ...parts });
 const table = (runWrites, commits = [], tidiedAt = undefined) => historyOf({ runWrites, commits, tidiedAt });
 const run = [receipt(1), part(2)];
 
@@ -151,6 +152,11 @@ test.for([
     table([...run, noReceipt(3), part(4, false)], [], 9),
   ],
   ["a run that nothing names", nothingLeftBehind, table(run, [naming(3)], 9), table(run, [], 9)],
+  ...[{ token: 2 }, { idle: true }].map((after) => [
+    `an unnamed run whose record ${after.idle ? "is idle" : "has another token"}`,
+    nothingLeftBehind,
+    ...[{}, after].map((last) => table(run, [owned(0), owned(3, last)], 9)),
+  ]),
   ["the run of an expired record", nothingLeftBehind, table(run, [naming(3, 10)], 9), table(run, [naming(3, 8)], 9)],
 ])("%s is found, and its nearest good history passes", ([, checker, good, bad]) => {
   expect([...checker(good)]).toEqual([]);
