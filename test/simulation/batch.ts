@@ -35,6 +35,9 @@ export async function totalsOf(seed: number): Promise<Totals> {
   const run = await simulate(seed);
   const calls: Record<string, number> = {};
   for (const { operation } of run.history.calls) addCounts(calls, { [operation]: 1 });
+  for (const { before, after } of run.history.commits)
+    if (before?.runs?.some(({ id }) => !after?.runs?.some((each) => each.id === id)))
+      addCounts(run.faults, { "a commit that names a merge": 1 });
   const promises = [...new Set(run.violations.map((violation) => violation.promise))];
   const failures = promises.length > 0 ? [{ seed, promises, report: describeFailure(run) }] : [];
   return {

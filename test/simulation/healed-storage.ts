@@ -44,7 +44,7 @@ export async function expectAllRung(simulation: Simulation, judge: Server) {
 /** The fleet has been away for days, and its nodes may have been purged. A node that never knew them must ring what they left. */
 export async function returnAfterAbsence(simulation: Simulation, judge: Server) {
   const { scheduler, history, weather, stalls } = simulation;
-  const left = await Promise.all(SESSION_KEYS.map((key) => read(judge, key)));
+  const left = await Promise.all(SESSION_KEYS.map((key) => read(judge, key).catch(judge.expected)));
   if (left.some((contents) => Object.keys(contents ?? {}).some((name) => name.startsWith(TIMER)))) {
     weather.count("a new fleet that finds timers due");
     const { tenure, machine } = simulation.start("new");
@@ -59,5 +59,5 @@ export async function returnAfterAbsence(simulation: Simulation, judge: Server) 
     await scheduler.sleep(waitMs);
     await tidy(judge);
   }
-  for (const key of SESSION_KEYS) await read(judge, key);
+  for (const key of SESSION_KEYS) await read(judge, key).catch(judge.expected);
 }

@@ -103,6 +103,8 @@ export class Simulation implements Stage {
     }
     const hasLocks = !hasSessions && chance.odds(0.35);
     const storage = hasSessions ? drawStorage(chance) : undefined;
+    // Only an idle session is woken for its timer.
+    if (storage?.hasTimers && !isFleet && chance.odds(0.3)) sessions.idleMs = 300;
     this.history.isSerial = storage?.serial;
     const focus = storage ? "storage" : hasSessions ? "sessions" : hasLocks ? "locks" : undefined;
     this.step = drawWorkload(chance, focus, this.operations);
