@@ -30,10 +30,13 @@ export function prefixIndexOf({ runs }: Candidate, key: string): number {
   return runs?.sessions?.findIndex(({ prefix }) => key.startsWith(prefix)) ?? -1;
 }
 
-/** A record is a session's if it is kept, or if its owner runs such keys. */
-export function thingOf(record: Pick<OwnershipRecord, "primaryKey" | "kept">, owner?: Candidate | null): Thing {
-  const { primaryKey: key, kept } = record;
-  return { kind: kept || (owner && prefixIndexOf(owner, key) >= 0) ? "session" : "record", key };
+/** A record is a session's if it is kept or has storage, or if its owner runs such keys. */
+export function thingOf(
+  record: Pick<OwnershipRecord, "primaryKey" | "kept" | "storage">,
+  owner?: Candidate | null,
+): Thing {
+  const { primaryKey: key, kept, storage } = record;
+  return { kind: kept || storage || (owner && prefixIndexOf(owner, key) >= 0) ? "session" : "record", key };
 }
 
 interface Fit {

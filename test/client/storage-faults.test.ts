@@ -74,3 +74,21 @@ test("parts that an idle session's last owner never committed are freed, and can
   expect((await fleet.raw("commitStorage", late)).results).toMatchObject([{ error: { code: "NOT_OWNER" } }]);
   expect(await (await durable(fleet, "b")).all("k")).toEqual({ kept });
 });
+
+test("a plain failover leaves a session with storage and a TTL, even when no node says that it runs such keys", async ({
+  fleet,
+}) => {
+  const rings: string[] = [];
+  const options = { ttlMs: HOUR_MS, onTimer: ({ key }) => void rings.push(key) };
+  const a = await durable(fleet, "a", options);
+  await a.run("k", ({ timers }) => timers.set("t", { inMs: 3 * TIMEOUT_MS }));
+  a.crash();
+  await fleet.advance(2 * TIMEOUT_MS);
+  const adopted: string[] = [];
+  (await fleet.member("a")).node.failover({ onAdopt: ({ primaryKey }) => void adopted.push(primaryKey) });
+  await fleet.advance(TIMEOUT_MS);
+  expect(adopted).toEqual([]);
+  await durable(fleet, "b", options);
+  await fleet.advanceUntil(() => rings.length > 0);
+  expect(rings).toEqual(["k"]);
+});
