@@ -2,6 +2,7 @@
 import type { Guard } from "./guard.ts";
 import { recoveryGuards } from "./recovery-guards.ts";
 import { sessionGuards } from "./session-guards.ts";
+import { storageGuards } from "./storage-guards.ts";
 
 export const guards: Guard[] = [
   {
@@ -272,4 +273,5 @@ export const guards: Guard[] = [
   },
   ...sessionGuards,
   ...recoveryGuards,
+  ...storageGuards,
 ];

@@ -7,7 +7,7 @@ export const sessionGuards: Guard[] = [
     edits: [
       [
         "client/sessions/lifecycle.ts",
-        'state === "running" ? "open" : state === "quiescing" ? "quiescing" : "shut"',
+        'state === "running" ? open : state === "quiescing" ? "quiescing" : "shut"',
         'state === "loading" ? "shut" : "open"',
       ],
     ],
@@ -48,7 +48,13 @@ export const sessionGuards: Guard[] = [
   },
   {
     name: "the failed save that stops a hand-over",
-    edits: [["client/sessions/lifecycle.ts", "if (!onUnsaved) throw failure;", "if (!onUnsaved) return;"]],
+    edits: [
+      [
+        "client/sessions/saver.ts",
+        "if (!exit.onUnsaved) throw hookFailure(name, key, cause);",
+        "if (!exit.onUnsaved) return;",
+      ],
+    ],
     seed: 54,
     needs: "sessions",
   },
@@ -110,7 +116,13 @@ export const sessionGuards: Guard[] = [
   },
   {
     name: "the sending of the last save after an outage",
-    edits: [["client/sessions/lifecycle.ts", 'this.isDirty && this.saver ? "unsent" : "gone"', '"gone"']],
+    edits: [
+      [
+        "client/sessions/lifecycle.ts",
+        '(this.isDirty && this.saver) || this.journal?.isSettled === false ? "unsent" : "gone"',
+        '"gone"',
+      ],
+    ],
     seed: 10,
     needs: "sessions",
   },

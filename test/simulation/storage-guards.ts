@@ -13,27 +13,27 @@ const guards: Omit<Guard, "needs">[] = [
   {
     name: "the wait of a run's result for its commit",
     edits: [["client/sessions/sessions.ts", "await gate.session.journal.owedStored();", ";"]],
-    seed: 3,
+    seed: 10,
   },
   {
     name: "the wait of a reply for its commit",
     edits: [["http/output-gate.ts", "if (!journal || (held === 0 && !journal.isOwing))", "if (true)"]],
-    seed: 3,
+    seed: 10,
   },
   {
     name: "the commit of lazy changes before a move",
     edits: [["client/sessions/lifecycle.ts", "if (!this.stored || this.journal?.isSettled) return;", "return;"]],
-    seed: 3,
+    seed: 10,
   },
   {
     name: "the token in a commit's condition",
     edits: [["server/store/storage-writes.ts", 'equals("token", token), follows)', "follows)"]],
-    seed: 3,
+    seed: 38,
   },
   {
     name: "the version in a commit's condition",
     edits: [["server/store/storage-writes.ts", 'equals("token", token), follows)', 'equals("token", token))']],
-    seed: 3,
+    seed: 26,
   },
   {
     name: "a spill before its commit",
@@ -69,14 +69,14 @@ const guards: Omit<Guard, "needs">[] = [
   {
     name: "an idle session's entry in the index by due time",
     edits: [["server/store/storage-writes.ts", "const soonest =", "if (isIdle) return noDueEntry;\n  const soonest ="]],
-    seed: 3,
+    seed: 26,
   },
   {
     name: "a running session's entry in the index by due time",
     edits: [
       ["server/store/storage-writes.ts", "const soonest =", "if (!isIdle) return noDueEntry;\n  const soonest ="],
     ],
-    seed: 3,
+    seed: 135,
   },
   {
     name: "the wait for onTimer before its timer is deleted",
