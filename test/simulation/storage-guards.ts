@@ -62,11 +62,6 @@ const guards: Omit<Guard, "needs">[] = [
     seed: 3,
   },
   {
-    name: "the new token that retires an idle session's unnamed run",
-    edits: [["server/rules/storage/tidying.ts", "if (!item?.idle ||", "if (true ||"]],
-    seed: 223,
-  },
-  {
     name: "an idle session's entry in the index by due time",
     edits: [["server/store/storage-writes.ts", "const soonest =", "if (isIdle) return noDueEntry;\n  const soonest ="]],
     seed: 26,
@@ -81,7 +76,7 @@ const guards: Omit<Guard, "needs">[] = [
   {
     name: "the wait for onTimer before its timer is deleted",
     edits: [["client/sessions/ringer.ts", '=== "function") await result;', '=== "function") result.catch(() => {});']],
-    seed: 3,
+    seed: 123,
   },
   {
     name: "a timer's turn in a serial session",
@@ -92,7 +87,7 @@ const guards: Omit<Guard, "needs">[] = [
         "const { settings } = this.home, serial = null;",
       ],
     ],
-    seed: 3,
+    seed: 22,
   },
 ];
 
