@@ -5,7 +5,7 @@ export const recoveryGuards: Guard[] = [
   {
     name: "the heartbeat that is left to the next, not repeated",
     edits: [["client/terms/renewed-term.ts", "overtakenInMs: timeoutMs / 3, ", ""]],
-    seed: 2,
+    seed: 16,
   },
   {
     name: "the cut in a client's calls while the service is slow",

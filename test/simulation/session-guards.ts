@@ -11,13 +11,13 @@ export const sessionGuards: Guard[] = [
         'state === "loading" ? "shut" : "open"',
       ],
     ],
-    seed: 15,
+    seed: 3,
     needs: "sessions",
   },
   {
     name: "the wait for work in flight",
     edits: [["client/sessions/lifecycle.ts", "if (!this.gate.isQuiet) await", "if (false) await"]],
-    seed: 15,
+    seed: 8,
     needs: "sessions",
   },
   {
@@ -55,7 +55,7 @@ export const sessionGuards: Guard[] = [
         "if (!exit.onUnsaved) return;",
       ],
     ],
-    seed: 54,
+    seed: 22,
     needs: "sessions",
   },
   {
@@ -123,7 +123,7 @@ export const sessionGuards: Guard[] = [
         '"gone"',
       ],
     ],
-    seed: 10,
+    seed: 2,
     needs: "sessions",
   },
   {
