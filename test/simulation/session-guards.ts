@@ -7,17 +7,17 @@ export const sessionGuards: Guard[] = [
     edits: [
       [
         "client/sessions/lifecycle.ts",
-        'state === "running" ? "open" : state === "quiescing" ? "quiescing" : "shut"',
+        'state === "running" ? open : state === "quiescing" ? "quiescing" : "shut"',
         'state === "loading" ? "shut" : "open"',
       ],
     ],
-    seed: 15,
+    seed: 3,
     needs: "sessions",
   },
   {
     name: "the wait for work in flight",
     edits: [["client/sessions/lifecycle.ts", "if (!this.gate.isQuiet) await", "if (false) await"]],
-    seed: 15,
+    seed: 8,
     needs: "sessions",
   },
   {
@@ -48,8 +48,14 @@ export const sessionGuards: Guard[] = [
   },
   {
     name: "the failed save that stops a hand-over",
-    edits: [["client/sessions/lifecycle.ts", "if (!onUnsaved) throw failure;", "if (!onUnsaved) return;"]],
-    seed: 54,
+    edits: [
+      [
+        "client/sessions/saver.ts",
+        "if (!exit.onUnsaved) throw hookFailure(name, key, cause);",
+        "if (!exit.onUnsaved) return;",
+      ],
+    ],
+    seed: 22,
     needs: "sessions",
   },
   {
@@ -110,8 +116,14 @@ export const sessionGuards: Guard[] = [
   },
   {
     name: "the sending of the last save after an outage",
-    edits: [["client/sessions/lifecycle.ts", 'this.isDirty && this.saver ? "unsent" : "gone"', '"gone"']],
-    seed: 10,
+    edits: [
+      [
+        "client/sessions/lifecycle.ts",
+        '(this.isDirty && this.saver) || this.journal?.isSettled === false ? "unsent" : "gone"',
+        '"gone"',
+      ],
+    ],
+    seed: 2,
     needs: "sessions",
   },
   {

@@ -1,4 +1,4 @@
-import { type Effect, type History, nodeName, type Violation } from "../history.ts";
+import { type Call, type Effect, type History, nodeName, type Violation } from "../history.ts";
 import { leaseModel, type Operation, recordModel } from "./models.ts";
 import { groupBy, subjectOf, type Told, toldOf } from "./outcomes.ts";
 import { linearize, MOST_STEPS, type Model } from "./search.ts";
@@ -31,9 +31,13 @@ function operationsOf(told: Told, applied: Effect[], clockErrorMs: number, guess
   return [...(isUnknown ? [] : [{ ...known, ...at }]), ...others.map(({ at }) => ({ ...unseen, start: at, end: at }))];
 }
 
-/** A retry of an acquire or a renewal shows the lease as it is by then, later renewals included: a write, and a read. */
+/**
+ * A retry of an acquire or a renewal shows the lease as it is by then, later renewals included: a write, and a read.
+ * So it is with a commit that keeps its record.
+ */
 function split(told: Told): Told[] {
-  if (told.kind !== "lease" || told.verdict !== "wrote" || !told.shown) return [told];
+  const isBoth = told.kind === "lease" ? told.verdict === "wrote" : told.call.operation === "commitStorage";
+  if (!isBoth || !told.shown) return [told];
   return [
     { ...told, shown: undefined },
     { ...told, verdict: "refused" },
@@ -45,9 +49,16 @@ function overtakes({ call: later }: Told, { call: earlier }: Told) {
   return nodeName(a) === nodeName(b) && a?.turn > b?.turn && later.start <= earlier.end;
 }
 
+/** Tidying can give an idle record a new token, and does not say which. */
+function toldOfTidying(calls: Call[], { kind, key, call: id = -1 }: Effect): Told[] {
+  const call = calls[id];
+  return kind === "record" && call?.operation === "tidyStorage" ? [{ call, kind, key, verdict: "unknown" }] : [];
+}
+
 export function linearizable({ calls, effects, clockErrorMs }: History, mostSteps = MOST_STEPS): Violation[] {
   const applied = groupBy(effects, (effect) => `${subjectOf(effect)} ${effect.call}`);
-  return [...groupBy(calls.flatMap(toldOf).flatMap(split).filter(tellsOfKey), subjectOf).values()].flatMap((group) => {
+  const all = [...calls.flatMap(toldOf), ...effects.flatMap((effect) => toldOfTidying(calls, effect))];
+  return [...groupBy(all.flatMap(split).filter(tellsOfKey), subjectOf).values()].flatMap((group) => {
     const { kind, key } = group[0] as Told;
     const model = (kind === "record" ? recordModel : leaseModel) as Model<unknown, Operation>;
     for (const told of group)
