@@ -17,6 +17,11 @@ test("a write is billed by the kilobyte, on the larger of the item before and af
   expect(writeUnits(sized(10), sized(1025))).toBe(2);
 });
 
+test("bytes are billed as they are stored, and not as base64", () => {
+  const holding = (bytes: number) => ({ data: { B: Buffer.alloc(bytes - 4).toString("base64") } });
+  expect([1024, 1025].map((bytes) => writeUnits(undefined, holding(bytes)))).toEqual([1, 2]);
+});
+
 test("a read is billed by 4 KB of its items together, at half price if it is not consistent", () => {
   expect(readUnits([], true)).toBe(1);
   expect(readUnits([sized(2048), sized(2048)], true)).toBe(1);
