@@ -57,6 +57,13 @@ export function tableCost(readsPerSecond: number, writesPerSecond: number): numb
   return MONTH_S * (readsPerSecond * prices.readUnit + writesPerSecond * prices.writeUnit);
 }
 
+/** What a million more such calls add to the bill of a fleet that is busy already. */
+export async function millionOf(usage: Usage, way: Way): Promise<number> {
+  const perSecond = 100;
+  const [busy, idle] = [await monthOf([[usage, perSecond]], way), await monthOf([], way)];
+  return (1e6 * (sum(Object.values(busy)) - sum(Object.values(idle)))) / (perSecond * MONTH_S);
+}
+
 export async function monthOf(loads: readonly Load[], way: Way): Promise<Record<string, number>> {
   const rate = (of: (usage: Usage) => number) => sum(loads.map(([usage, perSecond]) => of(usage) * perSecond));
   const calls = MONTH_S * rate(() => 1);

@@ -1,6 +1,7 @@
 /** Every operation once, on warm functions, with inputs of an everyday size. */
 import { type OperationName, operationNames } from "../../shared/contract/operations.ts";
 import { startMeter, type Usage } from "./cost-meter.ts";
+import { measureStorage } from "./cost-storage.ts";
 
 export const NODES = 20;
 const BATCH = 10;
@@ -105,6 +106,7 @@ export async function measureOperations(): Promise<Map<string, Usage>> {
     await row("tryAdoptRecord", "with the fence", { primaryKey: keyOf("h"), node: heir });
     await row("tryAdoptRecord", "already fenced", { primaryKey: keyOf("i"), node: heir });
     await row("tryAdoptRecords", `${BATCH}`, { primaryKeys, node: heir });
+    await measureStorage({ prepare, row }, keyOf);
   } finally {
     await close();
   }

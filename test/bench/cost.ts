@@ -1,8 +1,8 @@
-/** Prints the tables of docs/performance.md: what each operation uses, and what three workloads would cost. */
+/** Prints the tables of docs/performance.md: what each operation uses, and what three workloads and stored writes would cost. */
 import { DEFAULT_POLL_MS } from "../../shared/client/locks/acquire.ts";
 import { defaults } from "../../shared/contract/limits.ts";
 import { latencyBytes, type Usage } from "./cost-meter.ts";
-import { accessLogBytes, type Load, monthOf, tableCost } from "./cost-model.ts";
+import { accessLogBytes, type Load, millionOf, monthOf, tableCost } from "./cost-model.ts";
 import { measureOperations, NODES } from "./cost-operations.ts";
 import { sum } from "./cost-units.ts";
 
@@ -83,3 +83,16 @@ for (const [name, loads, peer] of workloads) {
   }
 }
 print(["Estimated dollars a month", ...parts, "Total", "A peer"], rows);
+
+/** A session's writes share a commit while one is out, and a node's commits share a call. */
+const groups: [name: string, call: string, writes: number][] = [
+  ["Each alone", "commitStorage, one", 1],
+  ["100 sessions to a call", "commitStorage, 100 sessions", 100],
+  ["32 writes of one session to a commit", "commitStorage, one", 32],
+];
+const millions = [];
+for (const [name, call, writes] of groups) {
+  const each = [await millionOf(usageOf(call), "http"), await millionOf(usageOf(call), "direct")];
+  millions.push([name, ...each.map((amount) => dollars(amount / writes))]);
+}
+print(["Estimated dollars for a million stored writes", "HTTP", "Direct"], millions);

@@ -15,7 +15,9 @@ import { age, crowd, localStack } from "./measures/local-stack.ts";
 import { lookup } from "./measures/lookup.ts";
 import { recovery } from "./measures/recovery.ts";
 import { routing } from "./measures/routing.ts";
+import { groupCommit, loading, loneWrite, storedReads, storedWrites, writeUnits } from "./measures/storage.ts";
 import { handover, takeover } from "./measures/succession.ts";
+import { timerCrowd, timerLateness, timersAtRest } from "./measures/timers.ts";
 import { userTest } from "./measures/user-test.ts";
 import { verdicts } from "./report.ts";
 import type { Bench } from "./rig.ts";
@@ -30,6 +32,15 @@ const measures = {
   routing,
   deploy,
   recovery,
+  "stored-writes": storedWrites,
+  "lone-write": loneWrite,
+  "group-commit": groupCommit,
+  "write-units": writeUnits,
+  "stored-reads": storedReads,
+  loading,
+  "timer-lateness": timerLateness,
+  "timer-crowd": timerCrowd,
+  "timers-at-rest": timersAtRest,
   "fleet-idle": fleetIdle,
   "fleet-failover": fleetFailover,
   "idle-failover": idleFailover,

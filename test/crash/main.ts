@@ -11,6 +11,7 @@ function count(text: string): number {
 }
 
 async function run(given: { server?: string; control?: string; faults: number; sessions: number }): Promise<void> {
+  const control = given.control ?? (given.server ? undefined : `${OWN_SERVER} --no-gate`);
   async function report(title: string, command: string, faults: number) {
     console.log(`${title}: ${faults} kills and freezes of ${command}`);
     const onFault = (line: string): void => console.log(`  ${line}`);
@@ -20,7 +21,8 @@ async function run(given: { server?: string; control?: string; faults: number; s
       `  By WebSocket, ${seen.socketWrites} and ${seen.socketReads}. ${seen.spilled} writes were over 16 KiB.`,
     );
     console.log(`  Lost: ${verdict.lost}. Torn: ${verdict.torn}. Stale: ${verdict.stale}.\n`);
-    if (stderr) console.log(`The servers reported:\n${stderr.slice(-4000)}`);
+    if (verdict.torn + verdict.stale > 0 || (verdict.lost > 0 && command !== control))
+      console.log(`The servers' last words:\n${stderr.slice(-4000)}`);
     return { ...verdict, sawEveryKind: Object.values(seen).every((each) => each > 0) };
   }
 
@@ -31,7 +33,6 @@ async function run(given: { server?: string; control?: string; faults: number; s
   const { lost, torn, stale, sawEveryKind } = await report("With the gate", given.server ?? OWN_SERVER, given.faults);
   if (lost + torn + stale > 0) failures.push("Something that a client saw was lost, torn or stale.");
   if (!sawEveryKind) failures.push("Some kind of request was never answered.");
-  const control = given.control ?? (given.server ? undefined : `${OWN_SERVER} --no-gate`);
   if (control && (await report("The control, with no gate", control, CONTROL_FAULTS)).lost === 0)
     failures.push("The control lost nothing, so this run shows nothing.");
   console.log(failures.join("\n") || "Passed.");

@@ -1,7 +1,7 @@
 /** The local HTTP API, logging at the level of a deployment. */
 import { subscribe } from "node:diagnostics_channel";
 import type { IncomingMessage } from "node:http";
-import { startLocalStack } from "../../../infra/local/stack.ts";
+import { type LocalStack, startLocalStack } from "../../../infra/local/stack.ts";
 import { serve } from "./serve.ts";
 
 const calls: Record<string, number> = {};
@@ -10,11 +10,14 @@ subscribe("http.server.request.start", (message) => {
   calls[operation] = (calls[operation] ?? 0) + 1;
 });
 
+let stack: LocalStack;
+
 const api = {
   async start(dynamodbEndpoint: string) {
-    const { url, tables } = await startLocalStack({ dynamodbEndpoint, logLevel: "INFO" });
-    return { url, tables };
+    stack = await startLocalStack({ dynamodbEndpoint, logLevel: "INFO" });
+    return { url: stack.url, tables: stack.tables };
   },
+  skip: (ms: number) => stack.skip(ms),
   /** How often each operation has been called so far. */
   calls: () => calls,
 };

@@ -28,6 +28,8 @@ export class VirtualFleet {
   /** A read that finds nothing counts as one item. */
   readonly read = { items: 0, clusterUnits: 0, logUnits: 0 };
   queueWriteUnits = 0;
+  /** Sees each request to the tables, and its reply. */
+  onServed?: (action: string, request: Json, reply: Json) => void;
   private readonly tables: Tables;
   readonly cloud: Cloud;
 
@@ -47,6 +49,7 @@ export class VirtualFleet {
       if (/Get|Query/.test(action)) this.count(request, reply.body);
       if (action === "UpdateItem" && request.Key.pk.S.startsWith("q#"))
         this.queueWriteUnits += Math.ceil(itemBytes(reply.body.Attributes ?? reply.body.Item ?? {}) / 1024);
+      this.onServed?.(action, request, reply.body);
       return reply;
     };
     this.cloud = new Cloud(scheduler, chance, weather, this.tables, 0);
