@@ -2,7 +2,6 @@
 //   PUT  /auctions/<id>       { "closesInMs": 60000 }           opens one
 //   POST /auctions/<id>/bids  { "bidder": "ada", "amount": 5 }  409 unless it is the highest so far, and in time
 //   GET  /auctions/<id>
-import { setTimeout as sleep } from "node:timers/promises";
 import express, { type Express, type Request } from "express";
 import type { Session, TenureNode } from "tenure";
 import { routeSessions, type SessionRouter } from "tenure/http";
@@ -16,20 +15,17 @@ interface Bid {
   amount: number;
 }
 
-/** Stands for a call to your payments service. */
-async function canPay({ amount }: Bid): Promise<boolean> {
-  await sleep(Math.random() * 5);
-  return amount <= 1_000_000;
+/** Your own services. */
+export interface Services {
+  canPay(bid: Bid): Promise<boolean>;
+  announce(news: string): unknown;
 }
 
 function viewOf({ storage, timers }: Session): object {
   return { state: storage.get("state"), best: storage.get("best"), closesAt: timers.get("close") };
 }
 
-export function auctionsOn(
-  node: TenureNode,
-  announce: (news: string) => void,
-): { app: Express; router: SessionRouter } {
+export function auctionsOn(node: TenureNode, { canPay, announce }: Services): { app: Express; router: SessionRouter } {
   const auctions = node.sessions({
     prefix: "auction:",
     // A bid awaits between reading the best and replacing it. This keeps other bids, and the timer, out of that gap.
@@ -40,7 +36,7 @@ export function auctionsOn(
       // Tenure holds back replies, but not this. A crash just after it rings the timer again, so it may be said twice.
       await storage.flush();
       const [id, best] = [key.slice("auction:".length), storage.get<Bid>("best")];
-      announce(best ? `${id} goes to ${best.bidder} for ${best.amount}` : `${id} had no bids`);
+      await announce(best ? `${id} goes to ${best.bidder} for ${best.amount}` : `${id} had no bids`);
     },
   });
 

@@ -13,7 +13,7 @@ const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
 
 const tenure = connect().on("error", (error) => console.error(error));
 const node = await tenure.join({ nodeId, uris: [url] });
-const { app, router } = auctionsOn(node, console.log);
+const { app, router } = auctionsOn(node, { canPay: async () => true, announce: console.log });
 server.on("request", app);
 
 process.once("SIGTERM", async () => {

@@ -1,6 +1,7 @@
 import { createServer } from "node:http";
+import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished, test } from "vitest";
-import { auctionsOn } from "../../examples/auction/auctions.ts";
+import { auctionsOn, type Services } from "../../examples/auction/auctions.ts";
 import { startLocalStack } from "../../infra/local/stack.ts";
 import { listen } from "../support/sockets.ts";
 import { until } from "../support/until.ts";
@@ -22,7 +23,7 @@ function clientOf({ url }: { url: string }) {
 }
 
 /** Two servers in this process, on the stack's time. */
-async function house() {
+async function house(canPay: Services["canPay"] = async ({ amount }) => amount < 1000) {
   const stack = await startLocalStack();
   onTestFinished(() => stack.close());
   const news: string[] = [];
@@ -30,20 +31,21 @@ async function house() {
     const server = createServer();
     const { url } = await listen(server);
     const node = await stack.connect().join({ nodeId, uris: [url] });
-    server.on("request", auctionsOn(node, (line) => news.push(line)).app);
+    server.on("request", auctionsOn(node, { canPay, announce: (line) => news.push(line) }).app);
     return clientOf({ url });
   }
   return { stack, news, clients: [await start("a"), await start("b")] };
 }
 
-test("of bids that overlap on two servers, each is accepted only above the last, and the highest wins", async () => {
-  const { stack, news, clients } = await house();
+test("the highest bid wins, though it comes while a lower one's payment is being checked", async () => {
+  let checks = 0;
+  const { stack, news, clients } = await house(({ amount }) => sleep(++checks && amount < 100 ? 300 : 0, true));
   await clients[0].open(60_000);
-  // The highest is among the first, so that a lower one that overlapped it would replace it.
-  const amounts = Array.from({ length: 40 }, (_, at) => (at === 4 ? 100 : at + 1));
-  const replies = await Promise.all(amounts.map((amount, at) => clients[at % 2].bid(`bidder-${amount}`, amount)));
-  for (const [at, { status, best }] of replies.entries()) expect(status).toBe(best.amount === amounts[at] ? 201 : 409);
-  expect(replies[4].status).toBe(201);
+  const bid = (amount: number) => clients[amount % 2].bid(`bidder-${amount}`, amount);
+  const first = bid(50);
+  await until("the first bid's check", () => checks > 0);
+  const replies = await Promise.all([first, ...[100, 49, 48, 50].map(bid)]);
+  expect(replies.map(({ status }) => status)).toEqual([201, 201, 409, 409, 409]);
 
   await stack.skip(61_000);
   await until("the result", () => news.length > 0);
@@ -77,7 +79,7 @@ test("an auction refuses what makes no sense, and changes nothing", async () => 
   expect([await client.look(), await client.bid("ada", 5)]).toMatchObject([{ status: 404 }, { status: 404 }]);
   expect([await client.open("soon"), await client.look()]).toMatchObject([{ status: 400 }, { status: 404 }]);
   const { closesAt } = await client.open(HOUR_MS);
-  const refused = [await client.open(1), await client.bid("ada", "5"), await client.bid("ada", 2_000_000)];
+  const refused = [await client.open(1), await client.bid("ada", "5"), await client.bid("ada", 2000)];
   expect(refused.map(({ status }) => status)).toEqual([409, 400, 402]);
   expect(await client.look()).toEqual({ status: 200, state: "open", closesAt });
 });
