@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { HocuspocusProvider, HocuspocusProviderWebsocket } from "@hocuspocus/provider";
 import { expect, onTestFinished, test } from "vitest";
 import { WebSocket } from "ws";
+import { limits } from "../../shared/contract/limits.ts";
 import { until } from "../support/until.ts";
 import { serversOf } from "./servers.ts";
 
@@ -71,4 +72,19 @@ test("the editor neither shows nor confirms an edit until it is stored, and keep
   const stranger = connectTo(peer, "another");
   const reason = await new Promise((resolve) => stranger.provider.on("authenticationFailed", resolve));
   expect(reason).toEqual({ reason: "the name must be the one in the URL" });
+});
+
+test("an edit that storage has no room for is neither shown nor confirmed, and the document goes on", async () => {
+  const server = await (await serversOf(EXAMPLE)).start("a");
+  const [writer, reader] = [await open(server), await open(server)];
+  const filesOf = ({ provider }) => provider.document.getMap("files");
+  filesOf(writer).set("film", new Uint8Array(limits.storageBytes));
+  await until("the refusal", () => server.stderr.includes("TOO_LARGE"));
+  expect(writer.provider.hasUnsyncedChanges).toBe(true);
+  writer.close();
+
+  const newcomer = await open(server);
+  newcomer.type("smaller");
+  await until("the reader to connect again", () => reader.read() === "smaller");
+  expect([reader, newcomer].map((editor) => filesOf(editor).size)).toEqual([0, 0]);
 });
