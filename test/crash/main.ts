@@ -21,7 +21,7 @@ async function run(given: { server?: string; control?: string; faults: number; s
       `  By WebSocket, ${seen.socketWrites} and ${seen.socketReads}. ${seen.spilled} writes were over 16 KiB.`,
     );
     console.log(`  Lost: ${verdict.lost}. Torn: ${verdict.torn}. Stale: ${verdict.stale}.\n`);
-    if (verdict.torn + verdict.stale > 0 || (verdict.lost > 0 && command !== control))
+    if (command !== control && verdict.lost + verdict.torn + verdict.stale > 0)
       console.log(`The servers' last words:\n${stderr.slice(-4000)}`);
     return { ...verdict, sawEveryKind: Object.values(seen).every((each) => each > 0) };
   }
