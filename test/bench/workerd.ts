@@ -1,9 +1,8 @@
-/** A Durable Object with SQLite on disk, in Cloudflare's own runtime, on loopback and with no way out. */
+/** A Durable Object with SQLite, in Cloudflare's own runtime, on loopback and with no way out. */
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
-import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { Readable } from "node:stream";
 import { installPeers } from "./install-peers.ts";
@@ -45,9 +44,10 @@ const config :Workerd.Config = (
 );
 `;
 
-export async function withWorkerd<T>(work: (url: string) => Promise<T>): Promise<T> {
+/** Its database is in a new folder under `parent`. */
+export async function withWorkerd<T>(parent: string, work: (url: string) => Promise<T>): Promise<T> {
   const program = createRequire(join(installPeers(), "package.json"))("workerd").default;
-  const cwd = mkdtempSync(join(tmpdir(), "tenure-workerd-"));
+  const cwd = mkdtempSync(join(parent, "tenure-workerd-"));
   mkdirSync(join(cwd, "data"));
   writeFileSync(join(cwd, "worker.js"), WORKER);
   writeFileSync(join(cwd, "config.capnp"), CONFIG);

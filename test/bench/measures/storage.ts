@@ -1,3 +1,5 @@
+import { existsSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { perSecond, repliesIn } from "../callers.ts";
 import { sum } from "../cost-units.ts";
 import type { StorageFleetsApi } from "../processes/storage-fleets.ts";
@@ -8,6 +10,7 @@ import { interleave, median, ratios } from "../rounds.ts";
 import { withWorkerd } from "../workerd.ts";
 
 const MIB = 2 ** 20;
+const RAM_DISK = "/dev/shm";
 
 const keysOf = (prefix: string, length: number): string[] => Array.from({ length }, (_, at) => `${prefix}-${at}`);
 
@@ -17,37 +20,45 @@ async function startNode({ children }: Bench, url: string, nodeId = "owner") {
   return node;
 }
 
-export async function storedWrites(bench: Bench): Promise<void> {
+/** `objects` are the URLs of Durable Objects, by name. */
+async function compareWrites(bench: Bench, objects: Record<string, string>): Promise<void> {
   const { url, stack, newClient } = await startRig(bench);
   const node = await startNode(bench, url);
   const forMs = bench.size(1000, 200);
-  const sides = ["storage", "an update each", "a Durable Object"] as const;
-  await withWorkerd(async (workerd) => {
-    const urls = [await node.call("listen", "write"), await node.call("listen", "update"), workerd];
-    let confirmed = 0;
-    for (const callers of [64, 1]) {
-      async function load(side: (typeof sides)[number]): Promise<number> {
-        const place = sides.indexOf(side);
-        const { replies, perSecond } = await repliesIn(urls[place], Array(callers).fill(`session-${place}`), forMs);
-        if (side === "storage") confirmed += replies;
-        return perSecond;
-      }
-      const commits = async (): Promise<number> => (await stack.call("calls")).commitStorage;
-      await interleave(sides, bench.size(callers > 1 ? 6 : 1, 1), load);
-      const before = { confirmed, commits: await commits() };
-      const rates = await interleave(sides, bench.size(callers > 1 ? 12 : 4, 2), load);
-
-      heading(`stored-writes: ${callers} calling one session over HTTP, which reads a count and writes two values`);
-      for (const side of sides) figure(`${side}, writes a second`, rates[side], "");
-      const targets = callers > 1 ? [atLeast(15), atLeast(1.2)] : [];
-      for (const [at, side] of sides.slice(1).entries())
-        figure(`storage / ${side}`, ratios(rates.storage, rates[side]), "×", targets[at]);
-      figure("writes in each commit", (confirmed - before.confirmed) / ((await commits()) - before.commits), "");
+  const [storage, update] = [await node.call("listen", "write"), await node.call("listen", "update")];
+  const urls = { storage, "an update each": update, ...objects };
+  const sides = Object.keys(urls);
+  const commits = async (): Promise<number> => (await stack.call("calls")).commitStorage;
+  let confirmed = 0;
+  for (const callers of [64, 1]) {
+    async function load(side: string): Promise<number> {
+      const done = await repliesIn(urls[side], Array(callers).fill(`session-${sides.indexOf(side)}`), forMs);
+      if (side === "storage") confirmed += done.replies;
+      return done.perSecond;
     }
-    const stored = (await newClient().readStorage("session-0"))?.get<number>("count") ?? 0;
-    figure("replies, less the count that is stored", confirmed - stored, "", exactly(0));
+    await interleave(sides, bench.size(callers > 1 ? 6 : 1, 1), load);
+    const before = { confirmed, commits: await commits() };
+    const rates = await interleave(sides, bench.size(callers > 1 ? 12 : 4, 2), load);
+
+    heading(`stored-writes: ${callers} calling one session over HTTP, which reads a count and writes two values`);
+    for (const side of sides) figure(`${side}, writes a second`, rates[side], "");
+    for (const side of sides.slice(1)) {
+      const target = callers > 1 ? atLeast(side in objects ? 1.2 : 15) : undefined;
+      figure(`storage / ${side}`, ratios(rates.storage, rates[side]), "×", target);
+    }
+    figure("writes in each commit", (confirmed - before.confirmed) / ((await commits()) - before.commits), "");
+  }
+  const stored = (await newClient().readStorage("session-0"))?.get<number>("count") ?? 0;
+  figure("replies, less the count that is stored", confirmed - stored, "", exactly(0));
+}
+
+/** Tenure's engine is in memory, so a Durable Object that waits for a disk is not all that it should be set against. */
+export function storedWrites(bench: Bench): Promise<void> {
+  return withWorkerd(tmpdir(), (onDisk) => {
+    const objects = { "a Durable Object on disk": onDisk };
+    if (!existsSync(RAM_DISK)) return compareWrites(bench, objects);
+    return withWorkerd(RAM_DISK, (url) => compareWrites(bench, { ...objects, "a Durable Object in memory": url }));
   });
-  note("the Durable Object is on workerd, with SQLite on disk; Tenure's engine is in memory");
 }
 
 export async function loneWrite(bench: Bench): Promise<void> {
