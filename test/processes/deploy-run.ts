@@ -8,7 +8,7 @@ import { fileURLToPath } from "node:url";
 import { WebSocket } from "ws";
 import { mapConcurrently } from "../../shared/runtime/concurrency.ts";
 
-const SERVER = fileURLToPath(new URL("../../examples/rooms/server.ts", import.meta.url));
+const SERVER = fileURLToPath(new URL("saving-rooms-process.ts", import.meta.url));
 /** Each room gets a request, and its socket a message, about this often. */
 const EVERY_MS = 2000;
 const PATIENCE_MS = 60_000;
