@@ -14,6 +14,7 @@ import { functionMemory } from "./measures/function-memory.ts";
 import { holding } from "./measures/holding.ts";
 import { age, crowd, localStack } from "./measures/local-stack.ts";
 import { lookup } from "./measures/lookup.ts";
+import { archive, sessionsView } from "./measures/operating.ts";
 import { recovery } from "./measures/recovery.ts";
 import { routing } from "./measures/routing.ts";
 import { groupCommit, loading, loneWrite, storedReads, storedWrites, writeUnits } from "./measures/storage.ts";
@@ -59,6 +60,8 @@ const measures = {
   "session-memory": sessionMemory,
   "last-save": lastSave,
   lookup,
+  "sessions-view": sessionsView,
+  archive,
   "user-test": userTest,
 };
 type Name = keyof typeof measures;

@@ -61,7 +61,7 @@ test("an action that is refused says why, and a node's sessions come in pages", 
   const page = await open(at("/lease?name=job"));
   await page.getByRole("button", { name: "Revoke…" }).click();
   await confirm(page, "Revoke", "evict that node first");
-  await page.getByRole("link", { name: "deaf" }).click();
+  await page.getByRole("link", { name: "deaf" }).first().click();
   await expect.poll(() => page.locator("tbody tr").count()).toBe(50);
   await page.getByRole("link", { name: "Next" }).click();
   await expect.poll(() => page.locator("tbody tr").count()).toBe(10);

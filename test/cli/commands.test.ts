@@ -41,7 +41,12 @@ async function bare(args, { stdin = "", env = { TENURE_URL: stack.url }, onWrite
       },
     });
   const streams = { stdout: into("stdout", onWrite), stderr: into("stderr", onNote) };
-  const code = await runProgram(args, { stdin: () => Readable.from([Buffer.from(stdin)]), ...streams, env });
+  const code = await runProgram(args, {
+    inherited: {},
+    stdin: () => Readable.from([Buffer.from(stdin)]),
+    ...streams,
+    env,
+  });
   return { ...seen, code };
 }
 

@@ -46,6 +46,16 @@ describe("Recovers", () => {
     expect(beats()).toBe(2 + 9);
   });
 
+  test("a call that was out as a stall began is not sent again until something is answered", async ({ fleet }) => {
+    const { tenure, wire } = await fleet.member("a");
+    wire.cutOff();
+    const read = tenure.retrieveRecord("key", { timeoutMs: 3 * TIMEOUT_MS });
+    await fleet.advance(2 * TIMEOUT_MS);
+    expect(tally(wire.operations()).retrieveRecord).toBe(1);
+    wire.heal();
+    expect(await fleet.run(read)).toBeNull();
+  });
+
   test("retries are a small share of the calls to a service that fails them all", async ({ fleet }) => {
     const { tenure, wire } = await fleet.client();
     wire.inject(everything, loseRequest, always);

@@ -28,7 +28,7 @@ export async function causeEverything(world, { call, send, join }) {
   const head = { version: 1, runs: [], tail: "AAAA", bytes: 0, dueAt: 1, nextRun: "0.0" };
   await call("commitStorage", { from: b, commits: [{ primaryKey: "s3cret-5", token: record.owner.token, ...head }] });
   await call("updateRecord", { primaryKey: "s3cret-5", node: b, idle: true });
-  await call("listDueSessions", {});
+  await call("listDueSessions", { cluster: b.cluster });
   await call("wakeSessions", { primaryKeys: ["s3cret-5"], from: b, toNodeId: "b" });
   await call("readParts", { primaryKey: "s3cret-5", run: "0.0", first: 0, count: 1 });
   const trouble = ["load", "save", "slow", "timer"].map((kind, at) => ({

@@ -2,8 +2,8 @@
 
 import { nodeName } from "./history.ts";
 import { PARTITIONS } from "./partitions.ts";
-import type { Simulation } from "./run.ts";
 import { type Server, TIMEOUT_MS } from "./server.ts";
+import type { Simulation } from "./simulation.ts";
 
 /** Longer than a round of rebalancing, and than the two heartbeats in which a move is heard of. */
 const QUIET_MS = 2 * TIMEOUT_MS;

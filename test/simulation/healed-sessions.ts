@@ -1,8 +1,8 @@
 /** What must come of a run's sessions, once its faults have stopped. */
 import { SESSION_KEYS } from "./application.ts";
 import { nodeName } from "./history.ts";
-import type { Simulation } from "./run.ts";
 import { type Server, TIMEOUT_MS } from "./server.ts";
+import type { Simulation } from "./simulation.ts";
 import { NODE_IDS, operate, request } from "./workload.ts";
 
 /** By now, every request that the storm delayed has landed, and every call has given up. */

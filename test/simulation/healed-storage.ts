@@ -2,8 +2,8 @@
 import { DUE_SHARDS } from "../../shared/contract/limits.ts";
 import { SESSION_KEYS } from "./application.ts";
 import { TIMER } from "./history.ts";
-import type { Simulation } from "./run.ts";
 import type { Server } from "./server.ts";
+import type { Simulation } from "./simulation.ts";
 import { contentsOf, LONGEST_NEAR_TIMER_MS } from "./storage-user.ts";
 
 const HOUR_MS = 3_600_000;

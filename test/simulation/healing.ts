@@ -5,8 +5,8 @@ import { ALL_RUNG, expectAllRung, returnAfterAbsence } from "./healed-storage.ts
 import { nodeName } from "./history.ts";
 import { FORMS, queueUp } from "./locks.ts";
 import { expectRecovery, RECOVERS } from "./recovers.ts";
-import type { Simulation } from "./run.ts";
 import { Server } from "./server.ts";
+import type { Simulation } from "./simulation.ts";
 import { ADDITIONAL_KEYS, FREE_RECORDS, HELD_LEASES, HELD_RECORDS } from "./workload.ts";
 
 /** In virtual time. Generous, since the question is whether it recovers at all. */

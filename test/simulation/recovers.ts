@@ -1,6 +1,7 @@
 /** Recovers: a fleet at rest meets a stall or a throttle, on a service that has room for twice its calls. */
-import type { Simulation } from "./run.ts";
+
 import { TIMEOUT_MS } from "./server.ts";
+import type { Simulation } from "./simulation.ts";
 
 export const RECOVERS = "the service's backlog";
 /** By now the storm's doubts are looked into only rarely. */

@@ -6,7 +6,7 @@ import { bundleWorker } from "./bundle.ts";
 import type { Guard } from "./guard.ts";
 import { guards } from "./guards.ts";
 import { range, runSeeds } from "./pool.ts";
-import { Simulation } from "./run.ts";
+import { Simulation } from "./simulation.ts";
 
 const command = new Command("npm run simulate:guards --")
   .argument("[words...]", "only the guards whose names have one of these")

@@ -48,13 +48,7 @@ export const sessionGuards: Guard[] = [
   },
   {
     name: "the failed save that stops a hand-over",
-    edits: [
-      [
-        "client/sessions/saver.ts",
-        "if (!exit.onUnsaved) throw hookFailure(name, key, cause);",
-        "if (!exit.onUnsaved) return;",
-      ],
-    ],
+    edits: [["client/sessions/saver.ts", "if (!exit.onUnsaved) throw failure;", "if (!exit.onUnsaved) return;"]],
     seed: 22,
     needs: "sessions",
   },

@@ -3,7 +3,8 @@ import { expect, test } from "vitest";
 import { checkTableRequest } from "../support/table-check.ts";
 import { guards } from "./guards.ts";
 import { range } from "./pool.ts";
-import { describeFailure, Simulation, simulate } from "./run.ts";
+import { describeFailure, simulate } from "./run.ts";
+import { Simulation } from "./simulation.ts";
 
 test.for(range(1, 12))("seed %i keeps every promise, and recovers", async (seed) => {
   const problems: string[] = [];

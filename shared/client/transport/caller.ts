@@ -111,7 +111,12 @@ export class Caller {
     const deadline = new Deadline(this.settings.runtime, timeoutMs, overtakenInMs && timeoutMs);
     // A heartbeat that its caller waits for is not repeated by itself, so it needs the larger allowance.
     const account = overtakenInMs ? priority : priority || priorities.upkeep;
-    const retries = new Retries(this.budget, account, overtakenInMs ? deadline.within(overtakenInMs) : deadline);
+    const retries = new Retries(
+      this.budget,
+      account,
+      overtakenInMs ? deadline.within(overtakenInMs) : deadline,
+      this.congestion,
+    );
     const endClaim = this.claims.begin(name);
     const controller = new AbortController();
     const { signal } = controller;

@@ -15,6 +15,8 @@ const SLOW_SHARE = 0.3;
 const SHORTEST_SILENCE_MS = 1000;
 
 export class Congestion {
+  /** A heartbeat is overdue, and nothing has been answered since. */
+  isSilent = false;
   private places = MOST_AT_ONCE;
   /** The last heartbeat was slow. */
   private isBacklogged = false;
@@ -37,10 +39,15 @@ export class Congestion {
   watch(overtakenInMs: number | undefined): (wasAnswered: boolean) => void {
     const age = new Stopwatch(this.runtime);
     const silenceMs = Math.max(SHORTEST_SILENCE_MS, overtakenInMs ?? Number.POSITIVE_INFINITY);
-    const cancel = overtakenInMs ? this.runtime.setTimer(silenceMs, () => this.resize(1)) : undefined;
+    const fallSilent = (): void => {
+      this.isSilent = true;
+      this.resize(1);
+    };
+    const cancel = overtakenInMs ? this.runtime.setTimer(silenceMs, fallSilent) : undefined;
     return (wasAnswered) => {
       const { elapsedMs } = age;
       cancel?.();
+      if (wasAnswered) this.isSilent = false;
       const wasSlow = elapsedMs > (wasAnswered ? silenceMs * SLOW_SHARE : SHORTEST_SILENCE_MS);
       if (overtakenInMs) this.isBacklogged = wasSlow;
       if (wasSlow) this.resize(this.places / 2);

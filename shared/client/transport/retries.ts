@@ -58,6 +58,7 @@ export class Retries {
     private readonly budget: RetryBudget,
     private readonly priority: Priority,
     private readonly deadline: Deadline,
+    private readonly service: { readonly isSilent: boolean },
   ) {
     this.answersSeen = budget.answers;
   }
@@ -65,13 +66,15 @@ export class Retries {
   /** Resolves to true when the call may be sent again, and to false if it is to give up. */
   async wait(wasThrottled: boolean, signal: AbortSignal): Promise<boolean> {
     const { budget } = this;
+    // A stalled service has the first attempt in its queue still, so a second would only add to its backlog.
+    const isHeldBack = (): boolean => this.priority === priorities.other && this.service.isSilent;
     do {
       // A service that throttles, or that answers other calls, is there, and is worth waiting for until the deadline.
       const isThere = wasThrottled || budget.answers > this.answersSeen;
       this.answersSeen = budget.answers;
-      if (!isThere && ++this.hopelessWaits > HOPELESS_WAITS) return false;
+      if (!isThere && !isHeldBack() && ++this.hopelessWaits > HOPELESS_WAITS) return false;
       if (!(await this.deadline.backOff(++this.waits, signal))) return false;
-    } while (!budget.spend(this.priority));
+    } while (isHeldBack() || !budget.spend(this.priority));
     return true;
   }
 }

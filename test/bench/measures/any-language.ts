@@ -1,12 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { mapConcurrently } from "../../../shared/runtime/concurrency.ts";
 import { until } from "../../support/until.ts";
+import { perSecond } from "../callers.ts";
 import type { WebApi } from "../processes/web.ts";
 import { atLeast, figure, heading, note, under } from "../report.ts";
 import { type Bench, startRig } from "../rig.ts";
 import { interleave, ratios } from "../rounds.ts";
-import { perSecond } from "./routing.ts";
 
+const SESSIONS = Array.from({ length: 16 }, (_, index) => `session-${index}`);
 const HEARTBEAT_S = 10 / 3;
 
 const about = async (url: string) => (await fetch(`${url}/about`)).json();
@@ -24,7 +25,8 @@ export async function serve(bench: Bench): Promise<void> {
   heading("serve: requests through tenure serve, against a bare keep-alive Node proxy to the same application");
   const served = await starters(bench, (await startRig(bench)).url).serve("a");
   const bare = await bench.children.start<WebApi>("web").call("proxyTo", (await about(served)).own);
-  const load = (side: "bare" | "served"): Promise<number> => perSecond({ bare, served }[side], bench.size(250, 100));
+  const load = (side: "bare" | "served"): Promise<number> =>
+    perSecond({ bare, served }[side], SESSIONS, bench.size(250, 100));
   await interleave(["bare", "served"], bench.size(8, 1), load);
   const rates = await interleave(["bare", "served"], bench.size(30, 2), load);
   for (const [side, each] of Object.entries(rates)) figure(`${side}, requests a second`, each, "");
