@@ -33,6 +33,7 @@ export function browserForFile() {
       expect(faults).toEqual([]);
     });
     await page.goto(url);
+    if (url.includes("#secret=")) await page.waitForFunction(() => localStorage.getItem("secret"));
     return page;
   };
 }

@@ -24,7 +24,7 @@ test("Move offers only nodes that can run the session, and reports a move that a
   await dialog.getByRole("combobox").selectOption("b");
   wire.inject("askNode", (deliver) => deliver().finally(() => wire.inject(everything, loseRequest, always)));
   await dialog.getByRole("button", { name: "Move" }).click();
-  await sees(page, /Tenure is not answering: .* Looking again/);
+  await dialog.getByText(/Tenure is not answering: .* Looking again/).waitFor();
   await expect.poll(() => b.counts()).toEqual({ room: 1 });
   wire.heal();
   await dialog.getByText(/Moved 1 of 1 to "b"/).waitFor();

@@ -95,9 +95,9 @@ test("end clears out only what has long been idle with no timer, and says how ma
   await stack.skip(61_000);
   await sessions.run("room:1", (session) => session.release());
   const clearing = ["end", "--prefix", "room:", "--idle-for", "1m"];
-  expect(await tenure(clearing)).toMatchObject({ code: 4, stderr: expect.stringMatching(/^1 sessions .*\n.*--yes/) });
+  expect(await tenure(clearing)).toMatchObject({ code: 4, stderr: expect.stringMatching(/: 1 session\.\n.*--yes/) });
   expect((await tenure(clearing, Buffer.from("n\n"), true)).code).toBe(4);
-  expect(await tenure(clearing, Buffer.from(" Yes\n"), true)).toMatchObject({ code: 0, stdout: "Ended 1 sessions.\n" });
+  expect(await tenure(clearing, Buffer.from(" Yes\n"), true)).toMatchObject({ code: 0, stdout: "Ended 1 session.\n" });
   expect((await tenure(["end", "room:2", "--json"])).stdout).toBe('{"ended":1}\n');
   expect((await tenure(["sessions"])).stdout.match(/^\S+/gm)).toEqual(["KEY", "other", "room:1", "room:é"]);
 });
@@ -113,7 +113,7 @@ test("an export that is imported elsewhere is equal, and its timers ring", async
   expect((await to.tenure(["export"])).stdout === exported).toBe(true);
   expect(await to.tenure(["import", "-"], Buffer.from(`\ufeff${exported}`))).toMatchObject({
     code: 0,
-    stdout: expect.stringContaining("4 were there already"),
+    stdout: expect.stringContaining("found 4 there already"),
   });
   expect(await to.client.retrieveRecordsByAdditionalKey("alias")).toMatchObject([
     { idle: true, attributes: { a: "b" } },
@@ -166,7 +166,7 @@ test("each goes on after an interruption, and shows no half of a session meanwhi
   const { stdout: whole } = await from.tenure(["export"]);
   const bytes = Buffer.from(whole);
   writeFileSync(`${file}.partial`, bytes.subarray(0, bytes.lastIndexOf("room:é") + 6));
-  expect((await from.tenure(["export", "--output", file])).stderr).toContain("Exported 1 more sessions.");
+  expect((await from.tenure(["export", "--output", file])).stderr).toContain("Exported 1 more session.");
   expect([bytes.equals(readFileSync(file)), existsSync(`${file}.partial`)]).toEqual([true, false]);
 
   to.wire.inject(({ operation, input }) => operation === "writeParts" && input.first > 0, loseRequest, 1000);

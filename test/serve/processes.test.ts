@@ -97,6 +97,18 @@ describe("serve", () => {
     expect([(await server.exited).code, server.stderr]).toEqual([code, expect.stringMatching(why)]);
   });
 
+  test.runIf(process.platform === "linux")(
+    "an application that answers beyond its own address is refused",
+    async () => {
+      const listen =
+        'const listen = (host, then) => require("node:http").createServer().listen(process.env.PORT, host, then);';
+      const command = [process.execPath, "-e", `${listen} listen("127.0.0.2", () => listen(process.env.HOST))`];
+      const server = serve([], ...command);
+      expect([(await server.exited).code, server.stderr]).toEqual([2, expect.stringContaining("--allow-exposed")]);
+      await serve(["--allow-exposed"], ...command).printed(/serving on/);
+    },
+  );
+
   test("a port in use ends it before the application starts", async () => {
     const { port } = await listen(createServer());
     const server = serve(["--port", String(port)], "echo", "started");

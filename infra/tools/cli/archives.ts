@@ -7,6 +7,7 @@ import { type Archived, lineOf, parseLine } from "../operator/archive.ts";
 import { Exporter } from "../operator/exporting.ts";
 import { Failure } from "../operator/failure.ts";
 import { Importer } from "../operator/importing.ts";
+import { count } from "../operator/words.ts";
 import { type Line, linesOf } from "./lines.ts";
 import { describe } from "./output.ts";
 import { examples, type Session } from "./session.ts";
@@ -81,8 +82,8 @@ export function exportCommand(session: Session): Command {
       } finally {
         await to.close(isComplete);
       }
-      output.note(`Exported ${written} ${to.after === undefined ? "" : "more "}sessions.`);
-      if (failed > 0) throw new Failure("INCOMPLETE", `${failed} sessions could not be read, and are left out`);
+      output.note(`Exported ${count(written, to.after === undefined ? "session" : "more session")}.`);
+      if (failed > 0) throw new Failure("INCOMPLETE", `${count(failed, "session")} could not be read`);
     });
 }
 
@@ -127,12 +128,12 @@ export function importCommand(session: Session): Command {
       if (fatal) throw fatal;
       const { created, replaced, same, differs, failed } = counts;
       await session.show(counts, () => [
-        `Created ${created} sessions, and replaced ${replaced}. ${same} were there already.`,
+        `Created ${count(created, "session")}, replaced ${replaced}, and found ${same} there already.`,
       ]);
-      if (differs + failed > 0)
-        throw new Failure(
-          "INCOMPLETE",
-          `${failed} lines could not be imported, and ${differs} sessions exist with other contents, which --overwrite replaces`,
-        );
+      const problems = [
+        failed > 0 && `${count(failed, "line")} could not be imported`,
+        differs > 0 && `${count(differs, "session")} existed with other contents, which --overwrite replaces`,
+      ].filter(Boolean);
+      if (problems.length > 0) throw new Failure("INCOMPLETE", problems.join(", and "));
     });
 }

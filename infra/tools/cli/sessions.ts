@@ -7,7 +7,7 @@ import { limits } from "../../../shared/contract/limits.ts";
 import { mapConcurrently } from "../../../shared/runtime/concurrency.ts";
 import { endSession, noSuchSession } from "../operator/ending.ts";
 import { Failure } from "../operator/failure.ts";
-import { sizeInWords } from "../operator/words.ts";
+import { count, sizeInWords } from "../operator/words.ts";
 import { duration, moment, relative } from "./durations.ts";
 import { type Row, table } from "./output.ts";
 import { examples, type Session } from "./session.ts";
@@ -29,16 +29,16 @@ export function sessionsCommand(session: Session): Command {
     .addHelpText("after", examples("tenure sessions room:", "tenure sessions --json | jq -r .primaryKey"))
     .action(async (prefix: string) => {
       const { output, wantsJson } = session;
-      let count = 0;
+      let listed = 0;
       for await (const { records, now } of session.connect().pages("listSessions", { prefix, limit: limits.maxPage })) {
         const rows = (): string[] =>
-          table([HEADINGS, ...records.map((record) => rowOf(record, now))]).slice(count > 0 ? 1 : 0);
+          table([HEADINGS, ...records.map((record) => rowOf(record, now))]).slice(listed > 0 ? 1 : 0);
         if (records.length > 0)
           await output.lines(wantsJson ? records.map((record) => JSON.stringify(record)) : rows());
-        count += records.length;
+        listed += records.length;
         if (output.closed.aborted) return;
       }
-      if (count === 0 && !wantsJson)
+      if (listed === 0 && !wantsJson)
         await output.lines([`No kept session has a key that begins with ${quote(prefix)}.`]);
     });
 }
@@ -128,7 +128,7 @@ async function clearOut(
   }
   let [found, ended] = [0, 0];
   for await (const records of stale()) found += records.length;
-  output.note(`${found} sessions have been idle that long, with no timer.`);
+  output.note(`Idle that long, with no timer: ${count(found, "session")}.`);
   if (found > 0 && !given.yes && !(await agrees(session)))
     throw new Failure("REFUSED", "nothing was ended; give --yes to end them");
   for await (const records of found > 0 ? stale() : [])
@@ -138,7 +138,7 @@ async function clearOut(
       output.progressOften(`${ended} of ${found} ended`);
     });
   output.endProgress();
-  await session.show({ found, ended }, () => [`Ended ${ended} sessions.`]);
+  await session.show({ found, ended }, () => [`Ended ${count(ended, "session")}.`]);
 }
 
 async function agrees({ surroundings }: Session): Promise<boolean> {
