@@ -69,7 +69,7 @@ const shares: Record<Exclude<OperationName, "heartbeat">, number> = {
   askNode: 0.05,
 
   // By operators.
-  importSession: 0.3,
+  importSession: 0.2,
   listSessions: 0.06,
   listLeases: 0.06,
   getQueue: 0.06,

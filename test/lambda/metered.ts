@@ -27,7 +27,10 @@ export async function causeEverything(world, { call, send, join }) {
   const { record } = await call("createRecord", { primaryKey: "s3cret-5", node: b });
   const head = { version: 1, runs: [], tail: "AAAA", bytes: 0, dueAt: 1, nextRun: "0.0" };
   await call("commitStorage", { from: b, commits: [{ primaryKey: "s3cret-5", token: record.owner.token, ...head }] });
+  // It went idle over a minute ago, with its timer due.
+  world.clock.advance(-61_000);
   await call("updateRecord", { primaryKey: "s3cret-5", node: b, idle: true });
+  world.clock.advance(61_000);
   await call("listDueSessions", { cluster: b.cluster });
   await call("wakeSessions", { primaryKeys: ["s3cret-5"], from: b, toNodeId: "b" });
   await call("readParts", { primaryKey: "s3cret-5", run: "0.0", first: 0, count: 1 });

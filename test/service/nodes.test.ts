@@ -11,7 +11,7 @@ bothWays((test) => {
       const { now } = world.clock;
       const node = { cluster: "default", nodeId: "a", epoch: 1 };
       const joined = await world.call("joinCluster", { nodeId: "a", uris: ["u"] });
-      expect(joined).toEqual({ node, viewId: 1, expiresAt: now + TIMEOUT_MS, now });
+      expect(joined).toEqual({ node, joinedAt: now, viewId: 1, expiresAt: now + TIMEOUT_MS, now });
       expect((await world.join("b")).epoch).toBe(2);
       expect((await world.join("a", { cluster: "other" })).epoch).toBe(1);
       const times = { joinedAt: now, lastHeartbeatAt: now, expiresAt: now + TIMEOUT_MS };
