@@ -5,7 +5,7 @@
 import { EventEmitter } from "node:events";
 import type { RunOptions, Session, SessionLostError, Sessions, TenureNode } from "../../shared/client/index.ts";
 import { routeSessions } from "../../shared/http/index.ts";
-import { nodeName, type Stay } from "./history.ts";
+import { nodeName, type Stay, type Work } from "./history.ts";
 import { HookFailure, type Server, type Stage } from "./server.ts";
 import { type StorageSettings, StorageUser } from "./storage-user.ts";
 
@@ -23,6 +23,7 @@ export interface AppSettings {
 interface Job {
   root: string;
   depth: number;
+  onBegin?(): void;
   onLeft?(isResult: boolean): void;
 }
 
@@ -161,17 +162,21 @@ export class Application {
   }
 
   /** Some work waits, some starts other work, and some stores its result before it ends. */
-  private async countInMemory(session: Session<Stay>, { root, depth }: Job) {
+  private async countInMemory(session: Session<Stay>, { root, depth, onBegin }: Job) {
     const { chance, scheduler, weather } = this.stage;
     const { state: stay } = session;
-    const entry: Stay["work"][number] = { at: scheduler.now, count: 0, isAcknowledged: false };
+    const entry: Work = { at: scheduler.now, count: 0, isAcknowledged: false };
     stay.work.push(entry);
+    onBegin?.();
     const workMs = chance.pick([0, 0, 20, 200]);
     if (workMs > 0) await this.server.machine.sleep(workMs);
     if (depth === 0 && chance.odds(0.2)) {
       const key = chance.odds(0.6) ? session.key : chance.pick(SESSION_KEYS.filter((each) => this.runs(each)));
       weather.count("work that starts other work");
-      await this.add(key, undefined, undefined, { root, depth: 1 }).catch(this.server.expected);
+      const nested: Work["nested"] = { askedAt: scheduler.now };
+      if (key === session.key) entry.nested = nested;
+      const job = { root, depth: 1, onBegin: () => (nested.beganAt = scheduler.now) };
+      await this.add(key, undefined, undefined, job).catch(this.server.expected);
     }
     const count = ++stay.count;
     Object.assign(entry, { count, doneAt: scheduler.now });

@@ -69,6 +69,16 @@ export interface Stored {
   count: number;
 }
 
+export interface Work {
+  at: number;
+  count: number;
+  isAcknowledged: boolean;
+  /** Left out while it is half done. */
+  doneAt?: number;
+  /** More work that it asked of its own session, and waited for. */
+  nested?: { askedAt: number; beganAt?: number };
+}
+
 /** One session's time in one server's memory, from the start of its `onArrive`. */
 export interface Stay {
   node: string;
@@ -81,8 +91,7 @@ export interface Stay {
   count: number;
   /** Tells one run of a server from the next. */
   process: number;
-  /** `doneAt` is left out while a piece of work is half done. */
-  work: { at: number; count: number; isAcknowledged: boolean; doneAt?: number }[];
+  work: Work[];
   /** Each call of `onSave`. `asked` is the count that it went on to give to `update`. */
   saves: { at: number; asked?: Stored; endedAt?: number; done?: Stored }[];
   /** The updates that work made itself. */
@@ -111,8 +120,10 @@ export interface History {
   stays: Stay[];
   /** When each partition was activated. */
   activations: number[];
-  /** The keys that every node runs as sessions. */
+  /** The keys that are run as sessions. */
   sessionKeys: string[];
+  /** The session keys that a node ID does not run, if there are any. */
+  strangers: Record<string, string[]>;
   /** When each node began to leave, or crashed. */
   departures: { node?: string; at: number }[];
   /** What each drain that finished said that it could not save. */
@@ -152,7 +163,7 @@ export function emptyHistory(): History {
     drains: [],
     failedRequests: [],
   };
-  return { ...lists, areKept: false, graceMs: 0, clockErrorMs: 0, isSkewInBound: true, indexLagMs: 0 };
+  return { ...lists, strangers: {}, areKept: false, graceMs: 0, clockErrorMs: 0, isSkewInBound: true, indexLagMs: 0 };
 }
 
 export function nodeName(node: Json): string | undefined {

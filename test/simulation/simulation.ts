@@ -39,7 +39,7 @@ export class Simulation implements Stage {
   private readonly supervisor: Supervisor;
   readonly operations: Record<string, number> = {};
   readonly servers = new Map<string, Server>();
-  private readonly step: ReturnType<typeof drawWorkload>;
+  readonly step: ReturnType<typeof drawWorkload>;
   readonly features: {
     locks: boolean;
     singleton: boolean;
@@ -48,7 +48,7 @@ export class Simulation implements Stage {
     sessions?: AppSettings;
     storage?: StorageSettings;
   };
-  private nodeIds: string[];
+  nodeIds: string[];
   readonly prefixes = new Map<string, string | undefined>();
 
   constructor(seed: number) {
@@ -91,6 +91,8 @@ export class Simulation implements Stage {
     if (hasSessions && !isFleet && chance.odds(0.35)) {
       this.prefixes.set("b", chance.pick(["s", "s1"])).set("c", chance.pick(["s1", "s2", undefined]));
       this.weather.count("runs whose nodes differ in their prefixes");
+      for (const [nodeId, prefix] of this.prefixes)
+        this.history.strangers[nodeId] = SESSION_KEYS.filter((key) => !prefix || !key.startsWith(prefix));
     }
     const hasLocks = !hasSessions && chance.odds(0.35);
     const storage = hasSessions ? drawStorage(chance) : undefined;

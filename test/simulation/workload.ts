@@ -243,7 +243,7 @@ export function drawWorkload(
   chance: Chance,
   focus: "sessions" | "storage" | "locks" | undefined,
   counts: Record<string, number>,
-): Step {
+): Step & { names: string[] } {
   const some = (steps: Steps, share: number) => Object.entries(steps).filter(() => chance.odds(share));
   const kept = some(recordSteps, chance.pick(focus ? [0, 0, 0.15] : [0.15, 0.4, 0.7, 1]));
   const count: Step = (server) => {
@@ -258,9 +258,10 @@ export function drawWorkload(
   const urn = (kept.length > 0 ? kept : Object.entries(recordSteps)).flatMap(([name, [weight, step]]) =>
     Array.from({ length: weight }, () => ({ name, step })),
   );
-  return (server) => {
+  const next: Step = (server) => {
     const { name, step } = chance.pick(urn);
     counts[name] = (counts[name] ?? 0) + 1;
     return step(server, chance);
   };
+  return Object.assign(next, { names: urn.map(({ name }) => name) });
 }

@@ -4,7 +4,7 @@ import { NEVER } from "./models.ts";
 import { type Finding, groupBy, isRead, subjectOf, toldOf } from "./outcomes.ts";
 import { namedPartsExist, nothingLeftBehind } from "./parts.ts";
 import { firstCome, permitsFit, ticketsLast } from "./queues.ts";
-import { endings, isOverride, ownWritesWait, told } from "./sessions.ts";
+import { endings, isOverride, ownWritesWait, receiversRunIt, told } from "./sessions.ts";
 import { cleanHandOver, kept, outageIsNoLoss } from "./state.ts";
 import { allOrNothing, lazyChangesMove, storedBeforeSent, timersAreNotDropped } from "./storage.ts";
 import { ringsInTime, serialWorkTakesTurns } from "./work.ts";
@@ -249,6 +249,7 @@ const checkers: Record<string, Checker> = {
     ...permitsFit(history),
   ],
   "First come": firstCome,
+  "Nothing stranded": receiversRunIt,
   "Clean hand-over": (history) => [...cleanHandOver(history), ...lazyChangesMove(history)],
   Kept: kept,
   "Outage is no loss": outageIsNoLoss,

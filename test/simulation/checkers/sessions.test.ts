@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { emptyHistory } from "../history.ts";
-import { ownWritesWait, told } from "./sessions.ts";
+import { ownWritesWait, receiversRunIt, told } from "./sessions.ts";
 import { cleanHandOver, kept, outageIsNoLoss } from "./state.ts";
 
 const node = { nodeId: "a", epoch: 1 };
@@ -30,6 +30,13 @@ const override = (until, times) =>
 const work = [{ at: 10, count: 1, isAcknowledged: true }];
 const saves = [{ at: 20, done: { at: 30, count: 1 } }];
 const left = { at: 40, kind: "move", inDrain: false };
+const nesting = (nested, until = 100) =>
+  historyOf({
+    graceMs: 2000,
+    calls: beats([-1000]),
+    beliefs: [belief(until)],
+    stays: [stay({ work: [{ at: 10, nested }] })],
+  });
 
 test.for([
   [
@@ -46,6 +53,32 @@ test.for([
     "a move with work unsaved",
     cleanHandOver,
     [saves, []].map((each) => historyOf({ stays: [stay({ work, saves: each, left })] })),
+  ],
+  [
+    "an end with work unsaved, unless the application asked for it",
+    cleanHandOver,
+    [true, false].map((wasEnded) => historyOf({ stays: [stay({ work, wasEnded, left: { ...left, kind: "end" } })] })),
+  ],
+  ["nested work that is kept waiting", cleanHandOver, [30, 2030].map((beganAt) => nesting({ askedAt: 30, beganAt }))],
+  ["the same, though not after a lost hold", cleanHandOver, [30, 31].map((until) => nesting({ askedAt: 30 }, until))],
+  [
+    "a save that is stored after its time is up",
+    cleanHandOver,
+    [undefined, { at: 5830, count: 1 }].map((done) =>
+      historyOf({ stays: [stay({ saves: [{ at: 20, asked: { at: 5820, count: 1 }, done }] })] }),
+    ),
+  ],
+  [
+    "a move to a node that does not run the session",
+    receiversRunIt,
+    ["b", "c"].map((toNodeId) =>
+      historyOf({
+        strangers: { b: ["other"], c: ["k"] },
+        calls: [{ ...endedBy("a"), operation: "transferRecords", input: { toNodeId } }],
+        effects: [ending],
+        stays: [stay({ left })],
+      }),
+    ),
   ],
   [
     "an arrival that misses the save",

@@ -38,6 +38,18 @@ export function* ownWritesWait(history: History): Iterable<Finding> {
   }
 }
 
+/** Nothing stranded: a node gives a session that it runs only to a node that runs it too. */
+export function* receiversRunIt(history: History): Iterable<Finding> {
+  const endingOf = endings(history);
+  for (const stay of history.stays) {
+    const ending = endingOf(stay);
+    const { operation, client, input } = history.calls[ending?.call ?? -1] ?? {};
+    const isGift = operation === "transferRecords" && client === stay.node.split("/")[0] && stay.left?.kind === "move";
+    if (ending && isGift && history.strangers[input.toNodeId]?.includes(stay.key))
+      yield [ending, `#${ending.call} gave it to ${input.toNodeId}, which does not run it`];
+  }
+}
+
 /** Whether the node heartbeat twice in that time, had all its calls answered at once, and did not begin to leave. */
 function wasCalm({ calls, departures }: History, node: string | undefined, from: number) {
   const [nodeId] = node?.split("/") ?? [];

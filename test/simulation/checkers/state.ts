@@ -53,23 +53,47 @@ function* loadsTheNewest(history: History, stay: Stay): Iterable<Finding> {
     yield [subjectOf(stay), `${stay.node} loaded ${stay.loaded}, after ${newest.count} had been saved`];
 }
 
-function* savesWholeWork({ calls, graceMs }: History, stay: Stay): Iterable<Finding> {
-  const hasSafeTerm = (at: number) =>
-    calls.some(
-      ({ operation, input, start, end, result }) =>
-        operation === "heartbeat" &&
-        result &&
-        nodeName(input.node) === stay.node &&
-        start > at - SAFE_TERM_MS &&
-        end < at - UNHURRIED_MS,
+/** Whether the node's term had long to run at that time, and for a while before. */
+function hasSafeTerm({ calls }: History, { node }: Stay, at: number) {
+  return calls.some(
+    ({ operation, input, start, end, result }) =>
+      operation === "heartbeat" &&
+      result &&
+      nodeName(input.node) === node &&
+      start > at - SAFE_TERM_MS &&
+      end < at - UNHURRIED_MS,
+  );
+}
+
+/** Work in flight can finish only if the work that it waits for is let in, even once a hand-over has begun. */
+function* letsNestedWorkIn(history: History, stay: Stay): Iterable<Finding> {
+  for (const { at, nested } of stay.work) {
+    if (!nested || nested.beganAt === nested.askedAt) continue;
+    const { askedAt } = nested;
+    const isHeld = history.beliefs.some(
+      ({ key, token, from, until }) => key === stay.key && token === stay.token && from <= at && until > askedAt,
     );
+    const isInGrace = askedAt - at < Math.min(history.graceMs - 1, UNHURRIED_MS);
+    if (isHeld && isInGrace && hasSafeTerm(history, stay, askedAt))
+      yield [subjectOf(stay), `${stay.node} kept out work that its work in flight was waiting for`];
+  }
+}
+
+function* refusesLateSaves(stay: Stay): Iterable<Finding> {
+  for (const { at, asked, done } of stay.saves)
+    if (asked && done && asked.at - at > SAVE_MS)
+      yield [subjectOf(stay), `${stay.node} stored ${done.count} for a save whose time was up`];
+}
+
+function* savesWholeWork(history: History, stay: Stay): Iterable<Finding> {
+  const { graceMs } = history;
   for (const { at, done } of stay.saves) {
     const isHalfDone = ({ at: from, doneAt = Infinity }) =>
       from < at && doneAt > at && at - from < Math.min(graceMs - 1, UNHURRIED_MS);
     if (
       graceMs > UNHURRIED_MS &&
       stay.work.some(isHalfDone) &&
-      hasSafeTerm(at) &&
+      hasSafeTerm(history, stay, at) &&
       !stay.saves.some((each) => each.at < at)
     )
       yield [subjectOf(stay), `${stay.node} began a save while work was half done`];
@@ -94,7 +118,8 @@ export function* cleanHandOver(history: History): Iterable<Finding> {
     const wasEvicted = calls.some(({ input, error }) => error?.current?.evictedAt && nodeName(input.node) === node);
     // A drain goes ahead once it has tried, and failed, to save all the work that there will be.
     const gaveUp = (left?.inDrain || wasEvicted) && triedToSave(stay);
-    const isUnsaved = left && ["move", "idle"].includes(left.kind) && !stay.wasEnded && acknowledged > saved;
+    // An end that the application did not ask for is the node's own doing too.
+    const isUnsaved = left && ["move", "idle", "end"].includes(left.kind) && !stay.wasEnded && acknowledged > saved;
     if (isUnsaved && !gaveUp)
       yield [subjectOf(stay), `${node} let it go on purpose with ${acknowledged} acknowledged, and ${saved} saved`];
     const drain = drains.find((each) => each.node === node && each.at <= (left?.at ?? 0));
@@ -102,6 +127,8 @@ export function* cleanHandOver(history: History): Iterable<Finding> {
       yield [subjectOf(stay), `the drain of ${node} did not say that it was unsaved`];
     yield* loadsTheNewest(history, stay);
     yield* savesWholeWork(history, stay);
+    yield* letsNestedWorkIn(history, stay);
+    yield* refusesLateSaves(stay);
   }
 }
 
