@@ -15,7 +15,7 @@ const TTL_MS = 1000;
 /** Every process here reads the same clock. */
 const SKEW_MS = 50;
 
-/** Where the table checks the token. docs/recipes.md asks for "read and write". */
+/** Where the table checks the token. docs/leases.md asks for "read and write". */
 export type Guard = "read and write" | "write" | "nowhere";
 
 export interface ClientSettings {
