@@ -40,7 +40,7 @@ export const limits = {
   storageNames: 250_000,
   storageDepth: 256,
   timers: 10_000,
-  tailBytes: 16 * KIB,
+  tailBytes: 8 * KIB,
   /** Three fit one call as base64, and each is just under 250 write units. */
   partBytes: 255_000,
   partsPerWrite: 3,

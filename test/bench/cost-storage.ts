@@ -61,5 +61,7 @@ export async function measureStorage({ prepare, row }: Measuring, keyOf: (name: 
   const waking = { primaryKeys: [keyOf("lone")], from, toNodeId: from.nodeId, withinMs: 10_000 };
   if (!(await row("wakeSessions", "one", waking)).results[0].woken) throw new Error("the session was not woken");
 
+  const { runs, tail, bytes } = (await open("exported"))(counted(1));
+  await row("importSession", "a small one", { primaryKey: keyOf("imported"), storage: { runs, tail, bytes } });
   await row("tidyStorage", "nothing due", { shard: 0 });
 }

@@ -18,7 +18,7 @@ async function run(given: { server?: string; control?: string; faults: number; s
     const { seen, stderr, ...verdict } = await runCrashes({ command, faults, sessions: given.sessions, onFault });
     console.log(`  By HTTP, clients saw ${seen.httpWrites} writes and ${seen.httpReads} reads.`);
     console.log(
-      `  By WebSocket, ${seen.socketWrites} and ${seen.socketReads}. ${seen.spilled} writes were over 16 KiB.`,
+      `  By WebSocket, ${seen.socketWrites} and ${seen.socketReads}. ${seen.spilled} writes were too large for the tail.`,
     );
     console.log(`  Lost: ${verdict.lost}. Torn: ${verdict.torn}. Stale: ${verdict.stale}.\n`);
     if (command !== control && verdict.lost + verdict.torn + verdict.stale > 0)

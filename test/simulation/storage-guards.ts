@@ -27,12 +27,12 @@ const guards: Omit<Guard, "needs">[] = [
   },
   {
     name: "the token in a commit's condition",
-    edits: [["server/store/storage-writes.ts", 'equals("token", token), follows)', "follows)"]],
+    edits: [["server/store/storage-writes.ts", 'equals("token", commit.token), follows)', "follows)"]],
     seed: 38,
   },
   {
     name: "the version in a commit's condition",
-    edits: [["server/store/storage-writes.ts", 'equals("token", token), follows)', 'equals("token", token))']],
+    edits: [["server/store/storage-writes.ts", "), follows)", "))"]],
     seed: 26,
   },
   {

@@ -37,6 +37,21 @@ test("every operation stays within DynamoDB's limits with every input at its max
   expect(world.proxy.failures).toEqual([]);
 }, 180_000);
 
+test("a record's changes of owner leave room for its tail, whatever the nodes are called", async ({ world }) => {
+  const nodes = [];
+  for (const mark of ["\x01", "\x02"]) {
+    const joined = await world.call("joinCluster", { nodeId: mark.repeat(limits.idBytes) });
+    nodes.push(joined.node);
+  }
+  await world.call("createRecord", { primaryKey: "k", node: nodes[0] });
+  for (let move = 0; move < 5; move++) {
+    const [node, { nodeId: toNodeId }] = move % 2 ? nodes.toReversed() : nodes;
+    await world.call("transferRecords", { primaryKeys: ["k"], node, toNodeId });
+  }
+  const { history } = await world.call("retrieveRecord", { primaryKey: "k", history: true });
+  expect(history.map(({ to }) => to.nodeId)).toEqual([nodes[1].nodeId]);
+});
+
 test("the proxy reports an item that only grows too large with a later update", async ({ world }) => {
   const client = new DynamoDBClient(world.connectionOf("records"));
   for (const name of ["first", "second"]) {

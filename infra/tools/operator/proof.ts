@@ -143,7 +143,9 @@ export class Proof {
   }
 
   timers(): Promise<string> {
-    return proveTimers(this.calls, this.session);
+    const primaryKey = `${this.id}-imported`;
+    this.undo.push(() => this.calls.call("deleteRecord", { primaryKey }));
+    return proveTimers(this.calls, this.session, primaryKey);
   }
 
   async lease(): Promise<string> {

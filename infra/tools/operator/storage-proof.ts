@@ -60,7 +60,11 @@ export async function proveStorage(calls: Calls, { primaryKey, node, ttlMs }: Su
   return "a large value was stored and read back, and a former owner stored nothing";
 }
 
-export async function proveTimers(calls: Calls, { primaryKey, node, ttlMs }: Subject): Promise<string> {
+export async function proveTimers(
+  calls: Calls,
+  { primaryKey, node, ttlMs }: Subject,
+  importedKey: string,
+): Promise<string> {
   const withinMs = 60_000;
   await calls.call("updateRecord", { primaryKey, node, ttlMs, idle: true });
   const isDue = async (): Promise<boolean> => {
@@ -76,5 +80,8 @@ export async function proveTimers(calls: Calls, { primaryKey, node, ttlMs }: Sub
   const [result] = (await calls.call("wakeSessions", waking)).results;
   insist(result && "woken" in result && result.woken, "an idle session was not woken");
   await requireRefusal(calls.call("importSession", { primaryKey, cluster: node.cluster }), "RECORD_EXISTS");
+  // An imported session is kept, so it goes at once.
+  await calls.call("importSession", { primaryKey: importedKey, cluster: node.cluster });
+  await calls.call("deleteRecord", { primaryKey: importedKey });
   return "an idle session was found by its timer, and woken, and an import did not overwrite it";
 }

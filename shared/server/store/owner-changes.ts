@@ -4,6 +4,8 @@ import { type Changes, REMOVE, storedOr } from "./expression.ts";
 import type { RecordItem } from "./record-item.ts";
 
 const KEPT_CHANGES = 5;
+/** What is left of an item when all else is at its limit. Only IDs that JSON must escape can make five changes longer. */
+const MOVES_BYTES = 2048;
 
 type Party = OwnerChange["from"];
 type Packed = [at: number, why: OwnerChange["why"], from: [string, number] | null, to: [string, number] | null];
@@ -43,6 +45,7 @@ export function notingChange(
   const pack = (party: Party): Packed[2] => party && [party.nodeId, party.epoch];
   const changes = [{ at, from: partyOf(item.owner), to: partyOf(to), why }, ...changesOf(item)].filter(isChange);
   const packed = changes.slice(0, KEPT_CHANGES).map(({ at, why, from, to }): Packed => [at, why, pack(from), pack(to)]);
+  while (Buffer.byteLength(JSON.stringify(packed)) > MOVES_BYTES) packed.pop();
   return { ...noChanges, moves: packed.length > 0 ? JSON.stringify(packed) : REMOVE };
 }
 
