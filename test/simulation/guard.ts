@@ -5,6 +5,6 @@ export interface Guard {
   edits: [file: string, find: string, replacement: string][];
   /** Tried first. A change to the product can move it, and the search then goes on from seed 1. */
   seed: number;
-  /** The search passes over the seeds that do not run this. */
-  needs?: "sessions" | "rebalance" | "partitions" | "locks" | "storage";
+  /** The search passes over the seeds that lack any of these. `traitsOf` names them. */
+  needs?: string[];
 }

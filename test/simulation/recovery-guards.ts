@@ -6,10 +6,12 @@ export const recoveryGuards: Guard[] = [
     name: "the heartbeat that is left to the next, not repeated",
     edits: [["client/terms/renewed-term.ts", "overtakenInMs: timeoutMs / 3, ", ""]],
     seed: 16,
+    needs: ["skew in bound"],
   },
   {
     name: "the cut in a client's calls while the service is slow",
     edits: [["client/transport/congestion.ts", "Math.min(MOST_AT_ONCE, Math.max(1, places))", "MOST_AT_ONCE"]],
     seed: 1,
+    needs: ["skew in bound"],
   },
 ];

@@ -6,11 +6,11 @@ import { bundleWorker } from "./bundle.ts";
 import type { Guard } from "./guard.ts";
 import { guards } from "./guards.ts";
 import { range, runSeeds } from "./pool.ts";
-import { Simulation } from "./simulation.ts";
+import { traitsOf } from "./traits.ts";
 
 const command = new Command("npm run simulate:guards --")
   .argument("[words...]", "only the guards whose names have one of these")
-  .option("--seeds <count>", "how many seeds to try for each guard", Number, 500)
+  .option("--seeds <count>", "how many suitable seeds to try for each guard", Number, 200)
   .option("--workers <count>", "how many processes to use", Number, availableParallelism())
   .parse();
 const { seeds, workers } = command.opts();
@@ -18,11 +18,9 @@ const { seeds, workers } = command.opts();
 const chosen = guards.filter(
   ({ name }) => command.args.length === 0 || command.args.some((word) => name.includes(word)),
 );
-const drawn = range(1, seeds).map((seed) => {
-  const { features } = new Simulation(seed);
-  return { seed, ...features, rebalance: features.sessions?.rebalance };
-});
-const seedsFor = ({ needs }: Guard) => drawn.flatMap((each) => (!needs || each[needs] ? each.seed : []));
+const drawn = range(1, 2000).map((seed) => ({ seed, traits: traitsOf(seed) }));
+const seedsFor = ({ needs = [] }: Guard) =>
+  drawn.flatMap(({ seed, traits }) => (needs.every((trait) => traits.has(trait)) ? seed : [])).slice(0, seeds);
 
 let caught = 0;
 for (const guard of chosen) {
