@@ -17,10 +17,15 @@ function templateOf(root: string) {
 describe.each(releases)("release $format", ({ releaseRoot }) => {
   const [before, after] = [templateOf(releaseRoot), templateOf(currentRoot)];
 
-  test("with default props, the update changes no table at all", () => {
+  // CloudFormation adds at most one index to a table in one update.
+  test("with default props, the update adds one index, and changes nothing else of the tables", () => {
     const [old, updated] = [before, after].map((template) => resourcesOf(template, "AWS::DynamoDB::Table"));
     expect(old).toHaveLength(2);
-    expect(updated).toEqual(old);
+    const [records, ...others] = structuredClone(updated);
+    const { GlobalSecondaryIndexes, AttributeDefinitions } = records.Properties;
+    expect(GlobalSecondaryIndexes.pop().IndexName).toBe("byDueTime");
+    expect(AttributeDefinitions.splice(-2).map(({ AttributeName }) => AttributeName)).toEqual(["duePk", "dueSk"]);
+    expect([records, ...others]).toEqual(old);
   });
 
   test("every resource and output of the release keeps its logical ID and its type", () => {
