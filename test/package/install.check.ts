@@ -75,13 +75,17 @@ describe.each([
     writeFileSync(join(project, "server.mts"), program);
   });
 
-  test("it brings neither the CDK nor build tools, and holds only the build", () => {
+  test("it brings neither the CDK nor build tools, and holds only the build and its AWS SDK", () => {
     expect(
       packagesAtFirst.filter((each) =>
         /cdk|constructs|esbuild|typescript|tsx|preact|opentelemetry|prom-client/.test(each),
       ),
     ).toEqual([]);
-    expect(readdirSync(join(project, "node_modules/tenure")).sort()).toEqual(["README.md", "dist", "package.json"]);
+    const held = (folder) => readdirSync(join(project, "node_modules/tenure", folder)).sort();
+    expect(held(".")).toEqual(["README.md", "dist", "node_modules", "package.json"]);
+    expect(
+      held("node_modules").filter((each) => !/^(@aws|@smithy|bowser$|mnemonist$|obliterator$|tslib$)/.test(each)),
+    ).toEqual([]);
   });
 
   test("on `tenure dev`, the README's program keeps its count through `kill -9` and Ctrl-C", async () => {
