@@ -12,7 +12,7 @@ import { parseFields } from "../contract/parse.ts";
 import { Dispatcher, type DispatchOptions } from "./dispatcher.ts";
 import { type Exchange, requestExchange, upgradeExchange } from "./exchange.ts";
 import { refusals } from "./refusal.ts";
-import { ServedSocket, serveRequest } from "./served.ts";
+import { serveRequest, serveUpgrade } from "./served.ts";
 import { Shutdown } from "./shutdown.ts";
 
 /** For `routeSessions`. */
@@ -118,8 +118,7 @@ function createRouter<State>(entrance: Entrance, options: RoutingOptions): Sessi
     if (socket.destroyed) return;
     const exchange = upgradeExchange(request, socket, head, ({ session, gate }) => {
       request[served] = session as Session<State>;
-      new ServedSocket(gate, request, socket);
-      next();
+      serveUpgrade(gate, request, socket, next);
     });
     shutdown.noteUpgrade(socket);
     const ready = seeker.ready(key);

@@ -76,7 +76,24 @@ function onceEventStream(response: ServerResponse, listener: () => void): void {
   };
 }
 
-export class ServedSocket implements Connection {
+/** An upgrade is work in flight until it is answered, though it takes no turn. From then on it is only a connection. */
+export function serveUpgrade(gate: Gate, request: IncomingMessage, socket: Duplex, next: () => void): void {
+  const work = gate.enter();
+  new ServedSocket(gate, request, socket);
+  for (const name of ["write", "end"] as const) {
+    const send = socket[name];
+    const answer = (...values: unknown[]): unknown => {
+      if (socket[name] === answer) Reflect.set(socket, name, send);
+      work.finish();
+      return Reflect.apply(send, socket, values);
+    };
+    Reflect.set(socket, name, answer);
+  }
+  socket.once("close", () => work.finish());
+  work.run(next);
+}
+
+class ServedSocket implements Connection {
   /** A library resumes its socket whenever its own buffer empties. */
   private readonly pauseAgain = (): unknown => this.socket.pause();
   /** How much had been written before the handshake, if it is a WebSocket. */

@@ -1,6 +1,7 @@
 /** When an HTTP request counts as work in flight, and what its client is told. */
 import { once } from "node:events";
 import { createServer, request as httpRequest } from "node:http";
+import { setTimeout as delay } from "node:timers/promises";
 import { expect } from "vitest";
 import { WebSocket, WebSocketServer } from "ws";
 import { routeSessions } from "../../shared/http/index.ts";
@@ -117,4 +118,26 @@ test("a WebSocket keeps the close code that the application gives it, and an end
   const closed = Promise.all(clients.map(async (client) => (await once(client, "close"))[0]));
   await a.sessions.run("k", (session) => Promise.all([session.end(), own.close(4000)]));
   expect(await closed).toEqual([4000, 1000]);
+});
+
+test("a WebSocket's handshake is answered before its session moves, and may itself call run", async ({ fleet }) => {
+  const { opened, open } = gate();
+  const { a, b, server, router, url } = await serve(fleet, () => {});
+  const sockets = new WebSocketServer({ noServer: true });
+  server.on("upgrade", (request, socket, head) =>
+    router.upgrade(request, socket, head, async () => {
+      await opened;
+      await a.add("k");
+      sockets.handleUpgrade(request, socket, head, () => {});
+    }),
+  );
+  const closed = once(new WebSocket(url), "close").then(([code]) => code, String);
+  await once(server, "upgrade");
+  const moving = a.sessions.handOver("k", "b");
+  // A paused socket settles in real time.
+  await delay(100);
+  await fleet.advance(1000);
+  open();
+  await fleet.run(moving, 0);
+  expect([await closed, (await b.add("k")).value]).toEqual([1012, 3]);
 });
