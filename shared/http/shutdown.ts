@@ -1,4 +1,5 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
+import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { Countdown } from "../runtime/countdown.ts";
 import { systemRuntime } from "../runtime/runtime.ts";
@@ -17,7 +18,8 @@ const PEER_PATIENCE_MS = 5000;
 export class Shutdown {
   private closed: Promise<void> | undefined;
   private readonly fromPeers = new Set<Duplex>();
-  private readonly upgraded = new Set<Duplex>();
+  /** With how much had been written to each before its upgrade. */
+  private readonly upgraded = new Map<Duplex, number>();
 
   constructor(
     private readonly dispatcher: Dispatcher,
@@ -31,7 +33,7 @@ export class Shutdown {
   /** Once closing has begun, each reply ends its connection, and tells a peer to use no other. */
   noteRequest(request: IncomingMessage, response: ServerResponse): void {
     const isFromPeer = request.headers?.[HOPS_HEADER] !== undefined;
-    if (isFromPeer) track(this.fromPeers, request.socket);
+    if (isFromPeer) this.notePeer(request.socket);
     if (!this.closed || response.headersSent || request.httpVersionMajor > 1) return;
     response.setHeader("connection", "close");
     if (isFromPeer) response.setHeader(ROUTE_HEADER, "closing");
@@ -39,7 +41,9 @@ export class Shutdown {
 
   noteUpgrade(socket: Duplex): void {
     this.fromPeers.delete(socket);
-    track(this.upgraded, socket);
+    if (this.upgraded.has(socket)) return;
+    this.upgraded.set(socket, writtenTo(socket));
+    socket.once("close", () => this.upgraded.delete(socket));
   }
 
   close(): Promise<void> {
@@ -47,26 +51,33 @@ export class Shutdown {
     return this.closed;
   }
 
+  private notePeer(socket: Duplex): void {
+    if (this.fromPeers.has(socket) || socket.destroyed) return;
+    this.fromPeers.add(socket);
+    socket.once("close", () => this.fromPeers.delete(socket));
+  }
+
   private async letGo(): Promise<void> {
     const { routes, waiting } = this.dispatcher;
     const peersLetGo = Countdown.start(systemRuntime, PEER_PATIENCE_MS);
     const deadline = Countdown.start(systemRuntime, Math.max(this.graceMs, PEER_PATIENCE_MS));
-    for (const open of routes.open()) if (open instanceof Tunnel) open.abandon();
-    for (const socket of this.upgraded) closeSoon(socket);
     // Peers close first. A pooled connection that this side closed could be in the middle of being reused, by a POST.
     await new Watcher(systemRuntime, { everyMs: POLL_MS, deadline }).until(() => {
+      // An upgrade is answered first, as any request is.
+      for (const open of routes.open()) if (open instanceof Tunnel && open.isOpen) open.abandon();
+      for (const [socket, before] of this.upgraded)
+        if (socket.writable && writtenTo(socket) > before) closeSoon(socket);
       const isBusy = waiting.size > 0 || this.upgraded.size > 0 || routes.open().length > 0;
       return !isBusy && (this.fromPeers.size === 0 || peersLetGo.remainingMs <= 0);
     });
     for (const open of routes.open()) open.abandon();
     await Promise.resolve();
     for (const stop of waiting) stop.abort(refusals.moving);
+    for (const socket of this.upgraded.keys()) closeSoon(socket);
     routes.letGo();
   }
 }
 
-function track(sockets: Set<Duplex>, socket: Duplex): void {
-  if (sockets.has(socket) || socket.destroyed) return;
-  sockets.add(socket);
-  socket.once("close", () => sockets.delete(socket));
+function writtenTo(socket: Duplex): number {
+  return (socket as Socket).bytesWritten;
 }

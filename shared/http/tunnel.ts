@@ -24,6 +24,10 @@ export class Tunnel extends Forward {
     socket.once("close", this.hangUp).once("end", this.hangUpEarly);
   }
 
+  get isOpen(): boolean {
+    return this.ownerSocket !== undefined;
+  }
+
   private readonly hangUpEarly = (): unknown => this.ownerSocket ?? this.socket.destroy();
 
   protected sendBody(outgoing: ClientRequest): void {

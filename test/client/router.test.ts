@@ -229,3 +229,16 @@ test("close ends what it proxies, and has its peers let go of their connections"
   await until("a to have no connection", () => a.sockets.size === 0);
   expect((await b.post("on-a")).text).toBe("b 3");
 });
+
+test("close lets a handshake that it is proxying finish first", async ({ fleet }) => {
+  const a = await serve(fleet, "a");
+  const owner = createServer();
+  await ownedAt(fleet, (await listen(owner)).url);
+  const ws = new WebSocket(`${a.url}/k`);
+  const opened = once(ws, "open").then(() => once(ws, "close").then(() => "opened, and closed"), String);
+  const [request, socket, head] = await once(owner, "upgrade");
+  const closing = a.router.close();
+  new WebSocketServer({ noServer: true }).handleUpgrade(request, socket, head, () => {});
+  expect(await opened).toBe("opened, and closed");
+  await closing;
+});
