@@ -1,6 +1,6 @@
 import { type ServerResponse, STATUS_CODES, validateHeaderName, validateHeaderValue } from "node:http";
 import type { Duplex } from "node:stream";
-import { rawHead } from "./headers.ts";
+import { ROUTE_HEADER, rawHead } from "./headers.ts";
 import { closeSoon } from "./sockets.ts";
 
 /** An answer that the router gives in place of the application's. Its text is fixed, and never holds a caller's own. */
@@ -20,6 +20,8 @@ export const refusals = {
   unreachable: { status: 502, text: "The session's owner gave no usable reply." },
   cutOff: { status: 502, text: "The session's owner was lost. It may have handled the request." },
   moving: { status: 503, text: "The session is between servers. Try again.", headers: { "retry-after": "1" } },
+  /** For a peer's upgrade, which the peer then sends elsewhere. */
+  closing: { status: 503, text: "The server is closing.", headers: { "retry-after": "1", [ROUTE_HEADER]: "closing" } },
 } as const satisfies Record<string, Refusal>;
 
 /** Where `onElsewhere` sends a client: a URL for a 307, or a whole answer. */

@@ -11,6 +11,7 @@ import { isObject, key as keyRule } from "../contract/fields.ts";
 import { parseFields } from "../contract/parse.ts";
 import { Dispatcher, type DispatchOptions } from "./dispatcher.ts";
 import { type Exchange, requestExchange, upgradeExchange } from "./exchange.ts";
+import { hopsOf } from "./headers.ts";
 import { refusals } from "./refusal.ts";
 import { serveRequest, serveUpgrade } from "./served.ts";
 import { Shutdown } from "./shutdown.ts";
@@ -122,7 +123,7 @@ function createRouter<State>(entrance: Entrance, options: RoutingOptions): Sessi
     });
     shutdown.noteUpgrade(socket);
     const ready = seeker.ready(key);
-    if (shutdown.hasBegun) exchange.refuse(refusals.moving);
+    if (shutdown.hasBegun) exchange.refuse(hopsOf(request) > 0 ? refusals.closing : refusals.moving);
     else if (ready) exchange.serve(ready);
     else dispatch(key, exchange);
   }

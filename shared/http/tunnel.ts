@@ -64,6 +64,10 @@ export class Tunnel extends Forward {
 
   /** Node has taken the body out of any chunks, so the end of the connection marks its end. */
   private decline(reply: IncomingMessage): void {
+    if (reply.headers[ROUTE_HEADER] === "closing" && !this.forwarding.lastHop) {
+      this.forwarding.onStale();
+      return this.end("unsent");
+    }
     this.writeHead(reply, "close");
     reply.on("error", () => {}).once("close", () => closeSoon(this.socket));
     reply.pipe(this.socket, { end: false });

@@ -199,3 +199,21 @@ describe("when commits cannot be made", () => {
     expect([a.sessions.size, await fleet.run(a.node.drain())]).toMatchObject([1, { unsaved: ["k"] }]);
   });
 });
+
+test("a slow commit is told in the node's heartbeats, for a while", async ({ fleet }) => {
+  const a = await durable(fleet, "a");
+  await a.set("k", { n: 1 });
+  const trouble = async () => (await fleet.raw("getNode", { nodeId: "a" })).node.load?.trouble;
+  const release = a.wire.hold("commitStorage", "reply");
+  const write = a.run("k", add);
+  await fleet.settle();
+  await fleet.advance(2500);
+  await release();
+  await fleet.run(write);
+  await fleet.advance(TIMEOUT_MS);
+  expect(await trouble()).toEqual([
+    { kind: "slow", sessions: 1, key: "k", cause: expect.stringMatching(/took 2\d{3} ms/) },
+  ]);
+  await fleet.advance(70_000 + TIMEOUT_MS);
+  expect(await trouble()).toBeUndefined();
+});

@@ -242,3 +242,15 @@ test("close lets a handshake that it is proxying finish first", async ({ fleet }
   expect(await opened).toBe("opened, and closed");
   await closing;
 });
+
+test("an upgrade whose stale route leads to a closing router goes to the new owner", async ({ fleet }) => {
+  const [a, b] = [await serve(fleet, "a"), await serve(fleet, "b")];
+  await a.add("k");
+  await b.post("k");
+  await a.node.drain();
+  const closing = a.router.close();
+  const ws = await openSocket(`${b.url}/k`);
+  ws.send("add");
+  expect(String(await once(ws, "message"))).toMatch(/^b 3\b/);
+  await closing;
+});
