@@ -16,7 +16,8 @@ export async function bundleWorker(edits: Guard["edits"] = []) {
   const edit = ({ path }: { path: string }) => {
     let contents = readFileSync(path, "utf8");
     for (const [file, find, replacement] of edits.filter(([file]) => path === join(root, "shared", file))) {
-      if (!contents.includes(find)) throw new Error(`${file} no longer has: ${find}`);
+      const places = contents.split(find).length - 1;
+      if (places !== 1) throw new Error(`${file} has this in ${places} places, where an edit needs one: ${find}`);
       contents = contents.replace(find, replacement);
     }
     return { contents, loader: "ts" as const };

@@ -102,7 +102,7 @@ export const guards: Guard[] = [
   },
   {
     name: "the compare-and-set of an adoption or a transfer",
-    edits: [["server/store/record-writes.ts", "{ expectedRevision: revision }", "{}"]],
+    edits: [["server/store/record-writes.ts", "at.now, { expectedRevision: revision }", "at.now, {}"]],
     seed: 4,
   },
   {
