@@ -32,11 +32,8 @@ export class Children {
 
   /** Runs a file of processes/. Its standard output, and so its log and metrics, goes nowhere. */
   start<Api extends Methods>(name: string, env: Record<string, string> = {}): Child<Api> {
-    const profile = this.profileFolder
-      ? ["--cpu-prof", `--cpu-prof-dir=${this.profileFolder}`, `--cpu-prof-name=${name}-${Date.now()}.cpuprofile`]
-      : [];
     const child = fork(this.compile(name), {
-      execArgv: ["--expose-gc", ...profile],
+      execArgv: ["--expose-gc", ...this.profiling(name)],
       env: { ...offline, ...env },
       stdio: ["ignore", "ignore", "inherit", "ipc"],
     });
@@ -69,11 +66,18 @@ export class Children {
   /** Runs the `tenure` command, and resolves to the first address that it, or its child, prints. */
   async tenure(...args: string[]): Promise<string> {
     const bin = this.compile("tenure", join("infra", "tools", "cli", "main.ts"));
-    const child = spawn(process.execPath, [bin, ...args], { env: offline, stdio: ["ignore", "pipe", "inherit"] });
+    const argv = [...this.profiling("tenure"), bin, ...args];
+    const child = spawn(process.execPath, argv, { env: offline, stdio: ["ignore", "pipe", "inherit"] });
     const exited = once(child, "exit");
-    this.stops.push(() => [child.kill("SIGKILL"), exited][1] as Promise<unknown>);
+    // A profile is written only by a process that ends by itself.
+    this.stops.push(() => [child.kill(this.profileFolder ? "SIGTERM" : "SIGKILL"), exited][1] as Promise<unknown>);
     const [line] = await once(child.stdout, "data", { signal: AbortSignal.timeout(60_000) });
     return /http:\S+/.exec(String(line))?.[0] as string;
+  }
+
+  private profiling(name: string): string[] {
+    if (!this.profileFolder) return [];
+    return ["--cpu-prof", `--cpu-prof-dir=${this.profileFolder}`, `--cpu-prof-name=${name}-${Date.now()}.cpuprofile`];
   }
 
   /** Newest first, so that none outlives what it calls. */

@@ -46,6 +46,22 @@ function withSession(headers: string[], session: Session | undefined): string[] 
   return session ? kept.concat(sessionHeaders(session)) : kept;
 }
 
+function forwarding(
+  { application, outlastsClientMs }: Serving,
+  request: IncomingMessage,
+  session: Session | undefined,
+  onOutcome: Forwarding["onOutcome"],
+): Forwarding {
+  return {
+    request,
+    route: application.route,
+    lastHop: (headers) => withSession(headers, session),
+    outlastsClientMs: session && outlastsClientMs,
+    onStale: () => {},
+    onOutcome,
+  };
+}
+
 export class Front {
   /** An upload may take as long as the application allows. */
   readonly server: Server = createServer({
@@ -87,20 +103,15 @@ export class Front {
     if (!serving) return void refuseRequest(response, answers.starting);
     // The session's work lasts until its reply is ended, even one that nobody will read.
     const endWork = (): unknown => response.writableEnded || response.end();
-    const send = (mayRepeat: boolean): unknown =>
-      new Relay(
-        {
-          ...this.forwarding(serving, request, session),
-          outlastsClientMs: session && serving.outlastsClientMs,
-          onOutcome(outcome) {
-            if (outcome === "repeatable" && mayRepeat) send(false);
-            else if (outcome !== "answered") refuseRequest(response, refusalFor(outcome));
-            else if (response.headersSent) onceOver(response, endWork);
-            else if (serving.outlastsClientMs) endWork();
-          },
-        },
-        response,
-      );
+    const send = (mayRepeat: boolean): unknown => {
+      const onOutcome = (outcome: Forwarded): void => {
+        if (outcome === "repeatable" && mayRepeat) send(false);
+        else if (outcome !== "answered") refuseRequest(response, refusalFor(outcome));
+        else if (response.headersSent) onceOver(response, endWork);
+        else if (serving.outlastsClientMs) endWork();
+      };
+      return new Relay(forwarding(serving, request, session, onOutcome), response);
+    };
     send(true);
   }
 
@@ -115,21 +126,8 @@ export class Front {
         outcome === "repeatable" && mayRepeat
           ? send(false)
           : outcome === "answered" || refuseUpgrade(socket, refusalFor(outcome));
-      return new Tunnel({ ...this.forwarding(serving, request, session), onOutcome }, socket, head);
+      return new Tunnel(forwarding(serving, request, session, onOutcome), socket, head);
     };
     send(true);
-  }
-
-  private forwarding(
-    { application }: Serving,
-    request: IncomingMessage,
-    session: Session | undefined,
-  ): Omit<Forwarding, "onOutcome"> {
-    return {
-      request,
-      route: application.route,
-      lastHop: (headers) => withSession(headers, session),
-      onStale: () => {},
-    };
   }
 }
