@@ -28,6 +28,7 @@ async function ringsOf(nodes: Child<TimedApi>[], count: number, limitMs: number)
     byNode: seen.map(({ lateMs }) => Object.keys(lateMs).length),
     idled: sum(seen.map(({ idled }) => idled)),
     suspensions: sum(seen.map(({ suspensions }) => suspensions)),
+    slowCommits: sum(seen.map(({ slowCommits }) => slowCommits)),
   };
 }
 
@@ -72,13 +73,14 @@ export async function timerCrowd(bench: Bench): Promise<void> {
   const aheadMs = at - Date.now() - 25_000;
   await stack.call("skip", aheadMs);
   const nodes = await startNodes(bench, url, ["a", "b", "c", "d"], { aheadMs });
-  const { lateMs, byNode, suspensions } = await ringsOf(nodes, count, 600_000);
+  const { lateMs, byNode, suspensions, slowCommits } = await ringsOf(nodes, count, 600_000);
 
   heading(`timer-crowd: ${count} idle sessions whose timers fall due in one instant, on four nodes`);
   figure("sessions that were not idle", remaining, "", exactly(0));
   figure("sessions that rang", lateMs.length, "", exactly(count));
   figure("the busiest node's share / an even one", (Math.max(...byNode) * nodes.length) / count, "×", atMost(1.2));
   figure("suspensions of a node", suspensions, "", exactly(0));
+  figure("commits that waited so long that they were reported", slowCommits, "");
   figure("lateness", lateMs, " ms");
   figure("  the most", Math.max(...lateMs), " ms");
   note(`the nodes rang ${byNode.join(", ")}; the wait is the local stack's, which wakes and loads each`);

@@ -5,7 +5,7 @@ import { serve } from "./serve.ts";
 
 let node: TenureNode;
 let sessions: Sessions;
-const seen = { lateMs: {} as Record<string, number>, idled: 0, suspensions: 0 };
+const seen = { lateMs: {} as Record<string, number>, idled: 0, suspensions: 0, slowCommits: 0 };
 
 const api = {
   /** `aheadMs` is how much of the service's time has been skipped. */
@@ -14,7 +14,9 @@ const api = {
     nodeId: string,
     { aheadMs = 0, ...options }: { prefix?: string; idleMs?: number; aheadMs?: number },
   ) {
-    node = await connect({ url }).join({ nodeId });
+    const onError = (error: Error) =>
+      /may not be stored/.test(error.message) ? seen.slowCommits++ : console.error(error);
+    node = await connect({ url, onError }).join({ nodeId });
     sessions = node
       .on("suspended", () => seen.suspensions++)
       .sessions({
