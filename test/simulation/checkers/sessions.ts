@@ -5,6 +5,8 @@ import { type Finding, groupBy, subjectOf } from "./outcomes.ts";
 /** Two heartbeats of a second each, and time for a slow hook and for work in flight. */
 const TOLD_WITHIN_MS = 2900;
 const PROMPT_REPLY_MS = 100;
+/** For a slow `onLost`, and the calls before an arrival. */
+const NEXT_HOOK_MS = 400;
 
 const endsToken = ({ before, after }: Effect) => before?.token !== undefined && before.token !== after?.token;
 
@@ -75,9 +77,13 @@ export function* told(history: History): Iterable<Finding> {
   }
   for (const effect of effects.filter((each) => sessionKeys.includes(each.key) && endsToken(each))) {
     const { key, at, after: { token = 0, owner, idle } = {} } = effect;
-    const isStillOwn = (endingOf({ key, token })?.at ?? Infinity) > at + TOLD_WITHIN_MS;
+    // One key's hooks never overlap, so an arrival waits for the node's own last save, however long that hangs.
+    const saves = stays.filter((stay) => stay.key === key && stay.node === owner).flatMap((stay) => stay.saves);
+    const freeAt = Math.max(at, ...saves.filter((save) => save.at < at).map(({ endedAt = Infinity }) => endedAt));
+    const dueAt = Math.max(at + TOLD_WITHIN_MS, freeAt + NEXT_HOOK_MS);
+    const isStillOwn = (endingOf({ key, token })?.at ?? Infinity) > dueAt;
     const isLive = (effect.after?.expiresAt ?? 0) > at + 2 * TOLD_WITHIN_MS;
-    const hasArrived = stays.some((stay) => stay.key === key && stay.token === token && stay.at < at + TOLD_WITHIN_MS);
+    const hasArrived = stays.some((stay) => stay.key === key && stay.token === token && stay.at < dueAt);
     const isGiven = calls[effect.call ?? -1]?.operation === "transferRecords" && !idle;
     if (isGiven && isStillOwn && isLive && !hasArrived && wasCalm(history, owner, at))
       yield [effect, `${owner} did not learn in time that #${effect.call} had given it token ${token}`];
