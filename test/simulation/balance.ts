@@ -13,8 +13,11 @@ const spreadOf = (sizes: number[]) => Math.max(...sizes) - Math.min(...sizes);
 export async function expectBalance(simulation: Simulation, judge: Server) {
   const { history, scheduler } = simulation;
   const servers = () => [...simulation.servers.values()];
-  await simulation.eventually("the fleet agrees on its view", async () => {
+  const uncordon = async () => {
     for (const { node } of servers()) if (node?.isCordoned) await node.uncordon();
+  };
+  await simulation.eventually("the fleet agrees on its view", async () => {
+    await uncordon();
     const all = String(servers().map(({ node }) => nodeName(node)));
     const isWhole = (nodes = []) => String(nodes.filter(({ cordoned }) => !cordoned).map(nodeName)) === all;
     return servers().every(({ node }) => isWhole(node?.view.nodes));
@@ -33,6 +36,8 @@ export async function expectBalance(simulation: Simulation, judge: Server) {
   };
   const changes = () => history.stays.length + history.activations.length;
   await simulation.eventually("the fleet is balanced, and stays still", async () => {
+    // The storm's last eviction can be heard of this late, and its node comes back cordoned.
+    await uncordon();
     if (!isBalanced()) return false;
     const before = changes();
     await scheduler.sleep(QUIET_MS);
