@@ -31,13 +31,13 @@ export const guards: Guard[] = [
       ["server/rules/leases/lease-state.ts", "item.expiresAt + call.settings.clockSkewMs", "item.expiresAt"],
       ["server/store/lease-item.ts", "now - clockSkewMs", "now"],
     ],
-    seed: 54,
+    seed: 21,
     needs: ["skew at its bound", "use a bare lease"],
   },
   {
     name: "the deadline that only moves forward",
     edits: [["server/store/node-writes.ts", "movesForward, isOnTime", "isOnTime"]],
-    seed: 145,
+    seed: 7,
     needs: ["skew at its bound"],
   },
   {
@@ -50,7 +50,7 @@ export const guards: Guard[] = [
       ],
       ["server/store/node-writes.ts", 'all(isNotDead(epoch), missing("evictedAt"))', 'equals("epoch", epoch)'],
     ],
-    seed: 5,
+    seed: 30,
   },
   {
     name: "the request history",
@@ -60,13 +60,13 @@ export const guards: Guard[] = [
   {
     name: "the tombstone",
     edits: [["server/store/record-writes.ts", "ttl: purgeAfter(now),", "ttl: 1,"]],
-    seed: 5,
+    seed: 1,
     needs: ["delete", "create"],
   },
   {
     name: "a new key's revision, taken from the clock",
     edits: [["server/store/revision.ts", "now * 1000", "0"]],
-    seed: 3,
+    seed: 17,
     needs: ["delete"],
   },
   {
@@ -79,13 +79,13 @@ export const guards: Guard[] = [
         "onApplied: () => bestEffort(call, writeLinks(call.records, call.deadline, set))",
       ],
     ],
-    seed: 1,
+    seed: 5,
     needs: ["look up by key"],
   },
   {
     name: "links that outlast their record",
     edits: [["server/store/links.ts", 'any(missing("links"), lasts)', "undefined"]],
-    seed: 7,
+    seed: 235,
     needs: ["update", "create"],
   },
   {
@@ -103,7 +103,7 @@ export const guards: Guard[] = [
   {
     name: "the compare-and-set of an adoption or a transfer",
     edits: [["server/store/record-writes.ts", "at.now, { expectedRevision: revision }", "at.now, {}"]],
-    seed: 4,
+    seed: 1,
   },
   {
     name: "the expiry in a write's condition",
@@ -120,13 +120,13 @@ export const guards: Guard[] = [
   {
     name: "the token in a release's condition",
     edits: [["server/store/lease-item.ts", 'all(equals("token", token), isHeldAt(now)),', "isHeldAt(now),"]],
-    seed: 27,
+    seed: 18,
     needs: ["use a bare lease"],
   },
   {
     name: "the function's doubt after an unanswered attempt",
     edits: [["server/rules/commit.ts", "inDoubt.push(decision);", ""]],
-    seed: 5,
+    seed: 528,
     needs: ["create", "update"],
   },
   {
@@ -150,13 +150,13 @@ export const guards: Guard[] = [
   {
     name: "the wall clock in a countdown",
     edits: [["runtime/countdown.ts", "this.clock.now() - this.wall, ", ""]],
-    seed: 17,
+    seed: 28,
     needs: ["skew in bound", "hold a lease"],
   },
   {
     name: "the search for an acquire that landed late",
     edits: [["client/core/orphans.ts", "if (!this.caller.isOpen) return;", "return;"]],
-    seed: 18,
+    seed: 7,
     needs: ["hold a lease"],
   },
   {
@@ -173,7 +173,7 @@ export const guards: Guard[] = [
         "if (entries.length === limit) position = listing.positionOf(waiting[0] as Row);\nif (entries.length === limit || passedOver",
       ],
     ],
-    seed: 8,
+    seed: 9,
     needs: ["look up by key", "store"],
   },
   {
@@ -185,7 +185,7 @@ export const guards: Guard[] = [
   {
     name: "the turn that stops an abandoned write",
     edits: [["client/holds/holds.ts", "turn: ++this.writes", "turn: 1"]],
-    seed: 20,
+    seed: 1,
     needs: ["skew in bound", "write over a hold"],
   },
   {
@@ -194,7 +194,7 @@ export const guards: Guard[] = [
       ["client/holds/hold.ts", "if (deadline.remainingMs < this.term.remainingMs) this.term.confirm(deadline);", ""],
       ["client/holds/own-writes.ts", "if (outcome.record) hold?.saw(outcome.record, sinceSent, outcome.now);", ""],
     ],
-    seed: 3,
+    seed: 1,
     needs: ["skew in bound", "write over a hold"],
   },
   {
@@ -206,61 +206,61 @@ export const guards: Guard[] = [
         "await this.hooks.activate({ partition, ...grant, signal: membership.term.signal });",
       ],
     ],
-    seed: 21,
+    seed: 8,
     needs: ["skew in bound", "partitions"],
   },
   {
     name: "the release of partitions over a quota",
     edits: [["client/workers/partitioner.ts", "Math.max(0, held.length - quota)", "0"]],
-    seed: 21,
+    seed: 37,
     needs: ["skew in bound", "partitions"],
   },
   {
     name: "the rebalancer's rule against a move that would be undone",
     edits: [["client/sessions/rebalancer.ts", "(count + moves) / share > (left - moves) / own.share", "false"]],
-    seed: 6,
+    seed: 196,
     needs: ["skew in bound", "rebalance"],
   },
   {
     name: "the listing after a gap in the change log",
     edits: [["client/cluster/roster.ts", "if (viewId > this.viewId && !this.gap) {", "if (false) {"]],
-    seed: 47,
+    seed: 37,
     needs: ["large fleet"],
   },
   {
     name: "the watch on a node's neighbours",
     edits: [["client/cluster/lookout.ts", "rank < WATCHERS &&", "false &&"]],
-    seed: 79,
+    seed: 1169,
     needs: ["large fleet"],
   },
   {
     name: "the order of a queue's tickets",
     edits: [["server/rules/queues/queue-place.ts", "token < own.token", "token < own.token && token % 2 === 0"]],
-    seed: 22,
+    seed: 7,
     needs: ["skew in bound", "hold permits"],
   },
   {
     name: "the turn before a fair lease is asked for",
     edits: [["server/rules/queues/queue-place.ts", "if (isLease && own.fits) {", "if (isLease) {"]],
-    seed: 22,
+    seed: 7,
     needs: ["hold a fair lease", "hold a lease"],
   },
   {
     name: "the count of a ticket's own permits against the limit",
     edits: [["server/rules/queues/queue-place.ts", "sum + permits, own.permits)", "sum + permits, 1)"]],
-    seed: 22,
+    seed: 7,
     needs: ["skew in bound", "read or write under a lock"],
   },
   {
     name: "the removal of a dead waiter's ticket",
     edits: [["server/rules/queues/queue-place.ts", "expiresAt + call.settings.clockSkewMs", "expiresAt + 1e10"]],
-    seed: 22,
+    seed: 4,
     needs: ["locks"],
   },
   {
     name: "the wait for skew before a ticket is removed",
     edits: [["server/rules/queues/queue-place.ts", "expiresAt + call.settings.clockSkewMs", "expiresAt"]],
-    seed: 59,
+    seed: 31,
     needs: ["skew at its bound", "hold permits"],
   },
   {
@@ -272,25 +272,25 @@ export const guards: Guard[] = [
         "changes: { heldUntil: 0, revoked: { token, at: now },",
       ],
     ],
-    seed: 59,
+    seed: 7,
     needs: ["skew in bound", "revoke a lock", "hold a fair lease"],
   },
   {
     name: "the term that a leasing owner asks for",
     edits: [["client/adapters/leasing-holder.ts", "termOnly: true } : { ttlMs };", "termOnly: true } : { ttlMs: 1 };"]],
-    seed: 94,
+    seed: 7,
     needs: ["skew in bound", "use leasing"],
   },
   {
     name: "the renewal of a leasing owner's shorter leases",
     edits: [["client/adapters/leasing-holder.ts", "if (node?.epoch !== this.node?.epoch) return;", "return;"]],
-    seed: 196,
+    seed: 222,
     needs: ["skew in bound", "use leasing"],
   },
   {
     name: "the report of a leasing owner's missed heartbeat",
     edits: [["client/adapters/leasing-holder.ts", "return !wasLate;", "return true;"]],
-    seed: 94,
+    seed: 7,
     needs: ["skew in bound", "use leasing"],
   },
   ...sessionGuards,

@@ -11,7 +11,7 @@ export const recoveryGuards: Guard[] = [
   {
     name: "the cut in a client's calls while the service is slow",
     edits: [["client/transport/congestion.ts", "Math.min(MOST_AT_ONCE, Math.max(1, places))", "MOST_AT_ONCE"]],
-    seed: 1,
+    seed: 22,
     needs: ["skew in bound"],
   },
 ];

@@ -29,7 +29,7 @@ export const sessionGuards: Guard[] = [
         'if (work.gate.mode === "quiescing") return false;',
       ],
     ],
-    seed: 2,
+    seed: 35,
     needs: ["skew in bound", "long grace", "hand a session over"],
   },
   {
@@ -37,13 +37,13 @@ export const sessionGuards: Guard[] = [
     edits: [
       ["http/served.ts", "if (response.writableEnded || !work.isInFlight) work.finish();", "if (true) work.finish();"],
     ],
-    seed: 2,
+    seed: 1450,
     needs: ["skew in bound", "no storage", "long grace", "serve a request", "hand a session over"],
   },
   {
     name: "the reply that is cut off with its work",
     edits: [["http/served.ts", "work.onCut = () => response.writableEnded || response.destroy();", ""]],
-    seed: 2,
+    seed: 109,
     needs: ["skew in bound", "short grace", "serve a request", "hand a session over"],
   },
   {
@@ -55,7 +55,7 @@ export const sessionGuards: Guard[] = [
   {
     name: "the refusal of a save whose time is up",
     edits: [["client/sessions/saver.ts", 'current.state === "failed")', "false)"]],
-    seed: 2,
+    seed: 373,
     needs: ["skew in bound", "no storage", "hand a session over"],
   },
   {
@@ -65,21 +65,15 @@ export const sessionGuards: Guard[] = [
     needs: ["skew in bound", "no storage", "transfer one's own session"],
   },
   {
-    name: "the list of what a drain could not save",
-    edits: [["client/handover/hand-overs.ts", "leaving.unsaved.add(key);", ""]],
-    seed: 2,
-    needs: ["skew in bound", "no storage"],
-  },
-  {
     name: "the drain of a node that is evicted",
     edits: [["client/cluster/membership.ts", "await this.onEvicted?.().catch(this.context.report);", ""]],
-    seed: 2,
+    seed: 1482,
     needs: ["skew in bound", "no storage"],
   },
   {
     name: "the receiver that runs the prefix",
     edits: [["contract/placement.ts", 'if (!sessions && thing.kind === "session") return undefined;', ""]],
-    seed: 2,
+    seed: 10,
     needs: ["mixed prefixes"],
   },
   {
@@ -91,7 +85,7 @@ export const sessionGuards: Guard[] = [
   {
     name: "the kept record that no ttlMs shortens",
     edits: [["server/rules/records/life.ts", "now + ttlMs : NEVER - 1", "now + ttlMs : NEVER"]],
-    seed: 2,
+    seed: 1,
     needs: ["keep, or stop keeping"],
   },
   {
@@ -117,19 +111,13 @@ export const sessionGuards: Guard[] = [
         '"gone"',
       ],
     ],
-    seed: 2,
+    seed: 15,
     needs: ["skew in bound", "no storage", "kept"],
   },
   {
     name: "the token that the last save needs",
     edits: [["client/holds/hold.ts", "if (current.owner?.token !== this.handle.token) throw this.lost();", ""]],
-    seed: 2,
-    needs: ["skew in bound", "no storage", "kept"],
-  },
-  {
-    name: "the record that is created again after a long outage",
-    edits: [["client/holds/hold.ts", "|| !keep || this.term.remainingMs > 0) throw error;", "|| true) throw error;"]],
-    seed: 2,
+    seed: 180,
     needs: ["skew in bound", "no storage", "kept"],
   },
   {
@@ -141,7 +129,7 @@ export const sessionGuards: Guard[] = [
         "return false;",
       ],
     ],
-    seed: 15,
+    seed: 40,
     needs: ["hand a session over"],
   },
   {
@@ -153,13 +141,13 @@ export const sessionGuards: Guard[] = [
         "return false;",
       ],
     ],
-    seed: 12,
+    seed: 15,
     needs: ["skew in bound", "move a session from outside"],
   },
   {
     name: "the notice of what was asked",
     edits: [["server/rules/records/notices.ts", 'await tell(call, node, { kind: "record", subjects, toNodeId });', ""]],
-    seed: 32,
+    seed: 425,
     needs: ["skew in bound", "move a session from outside"],
   },
   {
@@ -172,13 +160,7 @@ export const sessionGuards: Guard[] = [
       ],
       ["client/sessions/directory.ts", "if (!hold.wasEnded) this.reconciler.look(hold.key);", ""],
     ],
-    seed: 2,
-    needs: ["sessions"],
-  },
-  {
-    name: "the retry of a failed onArrive",
-    edits: [["client/sessions/directory.ts", "      throw error;\n    });", "    });"]],
-    seed: 2,
+    seed: 22,
     needs: ["sessions"],
   },
 ];

@@ -36,7 +36,7 @@ const guards: Guard[] = [
   {
     name: "the version in a commit's condition",
     edits: [["server/store/storage-writes.ts", "), follows)", "))"]],
-    seed: 26,
+    seed: 38,
   },
   {
     name: "a spill before its commit",
@@ -59,7 +59,7 @@ const guards: Guard[] = [
   {
     name: "a receipt's entry in the index by due time",
     edits: [["server/store/part-item.ts", ', duePk, dueSk: storedOr("dueSk", dueSk) }', " }"]],
-    seed: 3,
+    seed: 8,
     needs: ["spills"],
   },
   {
@@ -79,7 +79,7 @@ const guards: Guard[] = [
     edits: [
       ["server/store/storage-writes.ts", "const soonest =", "if (!isIdle) return noDueEntry;\n  const soonest ="],
     ],
-    seed: 135,
+    seed: 156,
     needs: ["timers"],
   },
   {
