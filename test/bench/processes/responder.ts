@@ -36,7 +36,7 @@ function answer(operation: OperationName, input: Input, now: number): object {
     case "getConfig":
       return { defaultTtlMs: defaults.ttlMs, clockSkewMs: defaults.clockSkewMs, limits: {} };
     case "joinCluster":
-      return { node, ...term };
+      return { node, joinedAt: now, ...term };
     case "heartbeat":
       return { missed: false, ...term };
     case "updateNode": {

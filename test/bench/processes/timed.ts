@@ -16,7 +16,7 @@ const api = {
   ) {
     const onError = (error: Error) =>
       /may not be stored/.test(error.message) ? seen.slowCommits++ : console.error(error);
-    node = await connect({ url, onError }).join({ nodeId });
+    node = await connect({ url }).on("error", onError).join({ nodeId });
     sessions = node
       .on("suspended", () => seen.suspensions++)
       .sessions({
