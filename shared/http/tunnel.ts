@@ -66,7 +66,8 @@ export class Tunnel extends Forward {
   private decline(reply: IncomingMessage): void {
     if (reply.headers[ROUTE_HEADER] === "closing" && !this.forwarding.lastHop) {
       this.forwarding.onStale();
-      return this.end("unsent");
+      this.end("unsent");
+      return;
     }
     this.writeHead(reply, "close");
     reply.on("error", () => {}).once("close", () => closeSoon(this.socket));
