@@ -22,7 +22,7 @@ const belief = (until) => ({ client: "a", kind: "record", key: "k", token: 1, fr
 const ending = { at: 100, kind: "record", key: "k", call: 0, before: { token: 1, owner: "a/1" }, after: {} };
 const endedBy = (client) => ({ id: 0, client, operation: "deleteRecord", input: {}, start: 90, end: 110 });
 const beats = (times) =>
-  times.map((at) => ({ client: "a", operation: "heartbeat", input: { node }, start: at, end: at + 5 }));
+  times.map((at) => ({ client: "a", operation: "heartbeat", input: { node }, result: {}, start: at, end: at + 5 }));
 
 const ownDelete = (parts) => historyOf({ calls: [endedBy("a")], effects: [ending], ...parts });
 const override = (until, times) =>
@@ -142,6 +142,17 @@ test.for([
   ],
   ["a calm node that is told late", told, [2900, 3100].map((until) => override(until, [500, 1500, 2500]))],
   ["the same, though not one that was cut off", told, [[500], [500, 1500, 2500]].map((times) => override(9000, times))],
+  [
+    "a moved session that never arrives, unless the node's own last save of it still hangs",
+    told,
+    [undefined, 200].map((endedAt) =>
+      historyOf({
+        calls: [{ ...endedBy("operator"), operation: "transferRecords" }, ...beats([500, 1500, 2500])],
+        effects: [{ ...ending, after: { token: 2, owner: "a/1", expiresAt: 60_000 } }],
+        stays: [stay({ saves: [{ at: 20, endedAt }] })],
+      }),
+    ),
+  ],
 ])("a checker rejects %s", ([, checker, [good, bad]]) => {
   expect([...checker(good)]).toEqual([]);
   expect([...checker(bad)]).toHaveLength(1);
