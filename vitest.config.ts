@@ -12,8 +12,12 @@ function allBut(...parts: string[]): RegExp {
   return new RegExp(`^(?!.*(${parts.join("|")}))`);
 }
 
+/** Marks a test that repeats at a large size, or with another seed, what others check. */
+const SCALE = "\\[scale\\]";
+
 const projects: Record<string, Settings> = {
-  suite: { include: ["test/**/*.test.ts"] },
+  suite: { include: ["test/**/*.test.ts"], testNamePattern: allBut(SCALE) },
+  scale: { include: ["test/{client,service,store}/*.test.ts"], testNamePattern: SCALE },
 
   // For use while editing: one kind of engine, and nothing that starts processes or moves thousands of records.
   quick: {
@@ -24,7 +28,7 @@ const projects: Record<string, Settings> = {
       "test/client/{imports,proxy-input,background,frameworks,balance,large-fleet,stranding,view}.test.ts",
       "test/client/{fair-locks,partitions,router,singletons,leasing}.test.ts",
     ],
-    testNamePattern: allBut("by direct invoke", "returns no item", "\\[slow\\]"),
+    testNamePattern: allBut("by direct invoke", "returns no item", "\\[slow\\]", SCALE),
   },
 
   browser: { include: ["test/browser/*.check.ts"], expect: { poll: { timeout: 30_000 } } },
@@ -57,8 +61,6 @@ const projects: Record<string, Settings> = {
     // The property tests make thousands of calls, and are about input rather than the tables.
     exclude: ["test/contract/properties*.test.ts"],
     testNamePattern: allBut(
-      // Too slow: moto reads the whole table for every query of an index.
-      "2,500 of 50,000 records",
       // DynamoDB's 400 KB limits the item that results. moto counts a replaced attribute twice, old value and new.
       "with every input at its maximum",
       // It sends an UpdateItem with no expression, which DynamoDB allows and moto answers with an HTML error page.

@@ -51,7 +51,7 @@ describe("failover", () => {
     expect(wire.calls.filter(({ input }) => input.nodeIds)).toHaveLength(2);
   });
 
-  test("[slow] survivors that start together, after the death, share a large estate and do not race for it", async ({
+  test("[scale] survivors that start together, after the death, share a large estate and do not race for it", async ({
     fleet,
   }) => {
     await doomed(fleet, keys(500));

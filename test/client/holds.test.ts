@@ -183,7 +183,7 @@ test("No overlap: an earlier hold's end, late or repeated, spares the next hold"
   expect([next.isHeld, await stored(fleet)]).toEqual([true, next.record]);
 });
 
-test("[slow] a burst of claims does not come back as a burst of renewals", async ({ fleet }) => {
+test("[scale] a burst of claims does not come back as a burst of renewals", async ({ fleet }) => {
   const { node, wire } = await fleet.member("a", { heartbeatTimeoutMs: HOUR_MS });
   await Promise.all(times(300, (index) => node.holdRecord(`${index}`, { ttlMs: 600_000 })));
   const claimed = wire.calls.length;

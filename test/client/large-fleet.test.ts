@@ -30,7 +30,7 @@ test("[slow] twelve survivors share a dead node's records, and each record is tr
   expect(Math.max(...listings)).toBeLessThanOrEqual(4);
 });
 
-test("[slow] when nine nodes in ten die at once, the rest find every one", async ({ fleet }) => {
+test("[scale] when nine nodes in ten die at once, the rest find every one", async ({ fleet }) => {
   const { members, adopted } = await survivors(fleet, 3);
   await Promise.all(times(27, (index) => doomed(fleet, `dead${index}`, 2)));
   await fleet.advance(2 * TIMEOUT_MS);

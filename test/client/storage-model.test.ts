@@ -20,7 +20,10 @@ const changes = fc.array(fc.record({ name: names, size: fc.option(sizes, { freq:
   maxLength: 4,
 });
 
-test.for([1, 2])("[slow] seed %i", async (seed, { fleet }) => {
+test.for([
+  ["[slow]", 1],
+  ["[scale]", 2],
+])("%s seed %i", async ([, seed], { fleet }) => {
   const events = weighted(
     [150, fc.constant("none")],
     [6, fc.constantFrom("lazy", "lost reply", "lost request")],

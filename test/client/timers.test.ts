@@ -147,7 +147,7 @@ test("it waits for a node that can ring it: of its cluster, with its prefix and 
   expect(rings).toMatchObject([{ node: "e" }]);
 });
 
-test("[slow] idle sessions that fall due together are spread over the nodes", async ({ fleet }) => {
+test("[scale] idle sessions that fall due together are spread over the nodes", async ({ fleet }) => {
   const { rings, start } = ringers(fleet, { idleMs: 1000 });
   const a = await start("a");
   const at = fleet.clock.now + 30_000;

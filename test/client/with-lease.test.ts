@@ -248,7 +248,7 @@ test("leaving waits for a callback whose first act is to leave", async ({ fleet 
   expect(seen).toEqual([true, "a"]);
 });
 
-test("[slow] a node that holds 1,000 leases sends one heartbeat for all of them", async ({ fleet }) => {
+test("[scale] a node that holds 1,000 leases sends one heartbeat for all of them", async ({ fleet }) => {
   const { node, wire, machine } = await fleet.member("a");
   await fleet.settle();
   const timers = machine.timers.size;

@@ -6,7 +6,7 @@ import { ownerEntry } from "../../shared/server/store/owner-index.ts";
 import { recordKey } from "../../shared/server/store/record-item.ts";
 import { tally, test, times } from "../support/world.ts";
 
-test("two survivors share a dead node's 500 of 10,000 records, with no scan", { timeout: 240_000 }, async ({
+test("[scale] two survivors share a dead node's 500 of 10,000 records, with no scan", { timeout: 240_000 }, async ({
   world,
 }) => {
   const [a, b, c, bystander] = await Promise.all(["a", "b", "c", "bystander"].map((id) => world.join(id)));

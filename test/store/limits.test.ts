@@ -26,7 +26,7 @@ function mostAttributes() {
   return { ...attributes, "": "-".repeat(room) };
 }
 
-test("every operation stays within DynamoDB's limits with every input at its maximum", async ({ world }) => {
+test("[scale] every operation fits DynamoDB's limits with every input at its maximum", async ({ world }) => {
   const others = limits.additionalKeys - 1;
   const room = limits.additionalKeysBytes - limits.keyBytes;
   const additionalKeys = [
