@@ -12,15 +12,16 @@ const QUIET = ["--disable-background-networking", "--disable-component-update", 
 /** Whatever the browser would ask of another host fails here, with no lookup. */
 const LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1";
 
+/** The shell takes a third of a whole browser's processor time. */
+const FIND_BROWSER = "command -v chromium-headless-shell || command -v chromium || command -v google-chrome";
+
 export function browserForFile() {
   let launched: Promise<Browser> | undefined;
   afterAll(async () => (await launched)?.close());
 
   /** The test fails if the page throws, breaks its policy, or asks another origin for anything. */
   return async function open(url: string, options: BrowserContextOptions = {}): Promise<Page> {
-    const executablePath =
-      process.env.CHROMIUM ??
-      execFileSync("sh", ["-c", "command -v chromium || command -v google-chrome"]).toString().trim();
+    const executablePath = process.env.CHROMIUM ?? execFileSync("sh", ["-c", FIND_BROWSER]).toString().trim();
     launched ??= chromium.launch({ executablePath, args: [...QUIET, LOOPBACK_ONLY] });
     const context = await (await launched).newContext({ viewport: { width: 1200, height: 800 }, ...options });
     const page = await context.newPage();
