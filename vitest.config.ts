@@ -12,12 +12,12 @@ function allBut(...parts: string[]): RegExp {
   return new RegExp(`^(?!.*(${parts.join("|")}))`);
 }
 
-/** Marks a test that repeats at a large size, or with another seed, what others check. */
+/** Marks a test that takes what others check to a large size, or through more seeds and inputs. */
 const SCALE = "\\[scale\\]";
 
 const projects: Record<string, Settings> = {
   suite: { include: ["test/**/*.test.ts"], testNamePattern: allBut(SCALE) },
-  scale: { include: ["test/{client,service,store}/*.test.ts"], testNamePattern: SCALE },
+  scale: { include: ["test/{client,contract,service,simulation,store}/*.test.ts"], testNamePattern: SCALE },
 
   // For use while editing: one kind of engine, and nothing that starts processes or moves thousands of records.
   quick: {

@@ -6,7 +6,7 @@ import { test } from "../support/world.ts";
 
 const script = bundled(new URL("properties-heap.ts", import.meta.url));
 
-test("oversized and deeply nested input is refused within a heap of 256 MB", async ({ world }) => {
+test("[scale] oversized and deeply nested input is refused within a heap of 256 MB", async ({ world }) => {
   const flags = ["--max-old-space-size=256"];
   const { stdout } = await promisify(execFile)(process.execPath, [...flags, script, world.proxy.endpoint], {
     timeout: 170_000,

@@ -233,7 +233,7 @@ function placesIn(holder: Json): [Json, string][] {
   return Object.keys(holder).flatMap((key): [Json, string][] => [[holder, key], ...placesIn(holder[key])]);
 }
 
-test("a valid input with one field changed gets an answer from the contract", async ({ world }) => {
+test("[scale] a valid input with one field changed gets an answer from the contract", async ({ world }) => {
   // Mostly a value of the field's own type, which has a chance of getting past the parser to the rules.
   const change = fc.record({
     place: fc.noBias(fc.nat()),

@@ -6,7 +6,7 @@ import { range } from "./pool.ts";
 import { describeFailure, simulate } from "./run.ts";
 import { Simulation } from "./simulation.ts";
 
-test.for(range(1, 12))("seed %i keeps every promise, and recovers", async (seed) => {
+async function expectSound(seed: number) {
   const problems: string[] = [];
   const run = await simulate(seed, (...request) => problems.push(...checkTableRequest(...request)));
   expect(problems).toEqual([]);
@@ -14,11 +14,14 @@ test.for(range(1, 12))("seed %i keeps every promise, and recovers", async (seed)
   const count = (name: string) => run.history.calls.filter(({ operation }) => operation === name).length;
   expect(count("listNodes"), "no node spins").toBeLessThan(8 * count("heartbeat"));
   expect(run.history.effects.length).toBeGreaterThan(10);
-});
+}
+
+test.for(range(1, 6))("seed %i keeps every promise, and recovers", expectSound);
+test.for([7, 8, 9, 10, 11, 12])("[scale] seed %i keeps every promise, and recovers", expectSound);
 
 test("one seed replays a run exactly", async () => {
   const first = await simulate(7);
-  expect((await simulate(8)).history).not.toEqual(first.history);
+  expect((await simulate(2)).history).not.toEqual(first.history);
   expect(await simulate(7)).toEqual(first);
 });
 
