@@ -8,10 +8,18 @@ import { serversOf } from "./servers.ts";
 
 const EXAMPLE = "examples/editor/server.ts";
 
+/** Hocuspocus stops listening before it closes a socket that is still connecting. A browser ignores the error that follows. */
+class BrowserSocket extends WebSocket {
+  constructor(url: string) {
+    super(url);
+    this.on("error", () => {});
+  }
+}
+
 function connectTo({ url }: { url: string }, name = "notes") {
   const socket = new HocuspocusProviderWebsocket({
     url: `${url.replace("http", "ws")}/documents/notes`,
-    WebSocketPolyfill: WebSocket,
+    WebSocketPolyfill: BrowserSocket,
     delay: 50,
     minDelay: 50,
   });
@@ -20,6 +28,8 @@ function connectTo({ url }: { url: string }, name = "notes") {
   function close(): void {
     provider.destroy();
     socket.destroy();
+    // A reconnection that it had already timed would outlive the test.
+    socket.connect = async () => {};
   }
   onTestFinished(close);
   const text = provider.document.getText();
