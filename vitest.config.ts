@@ -31,7 +31,8 @@ const projects: Record<string, Settings> = {
     testNamePattern: allBut("by direct invoke", "returns no item", "\\[slow\\]", SCALE),
   },
 
-  browser: { include: ["test/browser/*.check.ts"], expect: { poll: { timeout: 30_000 } } },
+  // One browser at a time, since CI runs it beside the suite.
+  browser: { include: ["test/browser/*.check.ts"], maxWorkers: 1, expect: { poll: { timeout: 30_000 } } },
 
   // These need Python with the example's packages. The first needs Java too, and the second takes minutes.
   languages: {
