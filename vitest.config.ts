@@ -17,7 +17,7 @@ const SCALE = "\\[scale\\]";
 
 const projects: Record<string, Settings> = {
   suite: { include: ["test/**/*.test.ts"], testNamePattern: allBut(SCALE) },
-  scale: { include: ["test/{client,contract,service,simulation,store}/*.test.ts"], testNamePattern: SCALE },
+  scale: { include: ["test/**/*.test.ts"], testNamePattern: SCALE },
 
   // For use while editing: one kind of engine, and nothing that starts processes or moves thousands of records.
   quick: {
